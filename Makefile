@@ -6,7 +6,7 @@ IN_VENV = PATH="$(abspath $(VENV))/bin:$$PATH"
 # Without stored bytecode, each of the many test processes would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test notebooks lab docs bench
+.PHONY: demo test test-lowest test-orders notebooks lab docs bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python -m bpe_nb._tools.demo
@@ -18,6 +18,21 @@ test: $(VENV)/installed
 	$(IN_VENV) python nbs/_build.py --check
 	$(IN_VENV) MPLBACKEND=Agg nbdev_test
 	$(IN_VENV) pytest -n auto --maxprocesses 4 --dist worksteal
+
+# Every direct requirement at its lower bound. Those have wheels for the oldest Python, so set PYTHON to that.
+test-lowest: settings.ini setup.py
+	$(PYTHON) -m venv --clear .venv-lowest
+	.venv-lowest/bin/python -m pip install --quiet --disable-pip-version-check uv
+	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest/bin/python --resolution lowest-direct \
+		--reinstall-package setuptools --editable ".[dev]"
+	PATH="$(abspath .venv-lowest)/bin:$$PATH" MPLBACKEND=Agg nbdev_test
+	.venv-lowest/bin/pytest -n auto --maxprocesses 4 --dist worksteal
+
+# No notebook may depend on which others ran before it in the same process.
+test-orders: $(VENV)/installed
+	$(IN_VENV) MPLBACKEND=Agg nbdev_test --n_workers 1
+	$(IN_VENV) MPLBACKEND=Agg nbdev_test --n_workers 4
+	$(IN_VENV) MPLBACKEND=Agg python nbs/_build.py --test-warm
 
 notebooks: $(VENV)/installed
 	$(IN_VENV) python nbs/_build.py $(ONLY)

@@ -10,6 +10,8 @@ __all__ = ['train', 'train_files', 'train_counts', 'load', 'Tokenizer', 'Corpus'
 import importlib as _importlib
 import typing as _typing
 
+from ._library.lazy import IMPORTING as _IMPORTING
+
 if _typing.TYPE_CHECKING:
     from bpe_nb import classic, display, plots
     from bpe_nb._io.corpus import Corpus
@@ -46,6 +48,10 @@ _MODULES = ("classic", "display", "plots")
 if not _typing.TYPE_CHECKING:  # a type checker should see only the names above
 
     def __getattr__(name: str) -> object:
+        with _IMPORTING:
+            return _fetch(name)
+
+    def _fetch(name: str) -> object:
         if name in _MODULES:
             return _importlib.import_module(f"bpe_nb.{name}")
         if name == "__version__":

@@ -7,24 +7,31 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
 from itertools import chain, pairwise
-from typing import TYPE_CHECKING, Any, AnyStr, Literal, NoReturn, TypeVar, cast, overload
+from typing import Any, AnyStr, Literal, NoReturn, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ._io.corpus import Corpus
+from ._io.exports import export_model, to_tiktoken
+from ._io.models import load_model, save_model
+from ._io.shard_folders import TokenFiles
+from ._io.shards import encode_files
+from ._io.sources import Paths
+from ._io.token_files import decode_file, encode_file
 from ._library.blocks import BLOCK_BYTES, blocks, chunks_of, chunks_of_stream
 from ._library.encoder import Decoder, Encoder
-from ._library.model import FrozenList, Model, with_special_tokens
+from ._library.lazy import IMPORTING, cached_property
+from ._library.learning import Goal
+from ._library.messages import warn_unused
+from ._library.model import FrozenList, Model, template_ids, warn_if_ordinary, with_special_tokens
+from ._library.offsets import StreamDecoder, chunks, cut, offsets
 from ._stages.text import Text, to_bytes
-from ._vocabulary.dropout import Coin
-
-if TYPE_CHECKING:
-    from bpe_nb._io.corpus import Corpus
-    from bpe_nb._io.shard_folders import TokenFiles
-    from bpe_nb._io.sources import Paths
-    from bpe_nb._library.offsets import StreamDecoder
+from ._vocabulary.dropout import coin_for
+from ._vocabulary.extend import extended, id_map, old_ids, with_special
+from ._vocabulary.prune import pruned
+from ._vocabulary.truncate import truncated
 
 FilePath = str | os.PathLike[str]
 T = TypeVar("T", bound="_Value")
@@ -112,22 +119,24 @@ class _Vocabulary(_Value):
 # %% ../nbs/library/tokenizer.ipynb #f026f1aa
 class _Encoding(_Vocabulary):
     def _encode(
-        self, text: Text, special: bool, dropout: float, seed: int | None, template: bool
+        self, text: Text, special: bool, dropout: float | None, seed: int | None, template: bool
     ) -> list[int]:
         data = to_bytes(text)
-        if dropout == 0 and len(data) <= 2 * BLOCK_BYTES:
+        if (dropout == 0 or (dropout is None and seed is None)) and len(data) <= 2 * BLOCK_BYTES:
             ids = self._encoder.encode(data, special)
         else:
             ids = []
-            for some, _ in self._encoder.encode_chunks(chunks_of(data), Coin(dropout, seed), special=special):
+            for some, _ in self._encoder.encode_chunks(
+                chunks_of(data), coin_for(dropout, seed), special=special
+            ):
                 ids += some.tolist()
         if template:
-            before, after = ([*map(self.token_id, texts)] for texts in self._model.quirks.template)
+            before, after = template_ids(self._model)
             return before + ids + after
         return ids
 
     def encode(
-        self, text: Text, *, dropout: float = 0.0, seed: int | None = None, template: bool = False
+        self, text: Text, *, dropout: float | None = None, seed: int | None = None, template: bool = False
     ) -> list[int]:
         """The ids of `text`, a `str` or `bytes`. Special tokens in it get their ids.
 
@@ -137,9 +146,12 @@ class _Encoding(_Vocabulary):
         return self._encode(text, True, dropout, seed, template)
 
     def encode_ordinary(
-        self, text: Text, *, dropout: float = 0.0, seed: int | None = None, template: bool = False
+        self, text: Text, *, dropout: float | None = None, seed: int | None = None, template: bool = False
     ) -> list[int]:
-        "Like `encode`, for untrusted text: whatever looks like a special token is encoded as text."
+        """Like `encode`, for untrusted text: whatever looks like a special token is encoded as text.
+
+        So no special id comes out, unless an ordinary token was declared special and has one id for both.
+        """
         return self._encode(text, False, dropout, seed, template)
 
     def count(self, text: Text) -> int:
@@ -214,34 +226,24 @@ class _Decoding(_Streams):
 
     def decoder(self) -> StreamDecoder:
         "A decoder for ids that arrive one by one: `feed` returns whole characters only, and `flush` ends it."
-        from bpe_nb._library.offsets import StreamDecoder
-
         return StreamDecoder(cast(Tokenizer, self))
 
     def offsets(self, text: Text, unit: Literal["char", "byte"] = "char") -> list[tuple[int, int]]:
         "The start and end in `text` of each id of `encode(text)`, in characters or in bytes."
-        from bpe_nb._library.offsets import offsets
-
         return offsets(cast(Tokenizer, self), text, unit)
 
     def cut(self, text: AnyStr, max_tokens: int) -> AnyStr:
         "The start of `text`, cut between characters so that it encodes to at most `max_tokens` ids."
-        from bpe_nb._library.offsets import cut
-
         return cut(cast(Tokenizer, self), text, max_tokens)
 
     def chunks(self, text: AnyStr, max_tokens: int) -> list[AnyStr]:
         "Parts that join up to `text`, each cut as by `cut`."
-        from bpe_nb._library.offsets import chunks
-
         return chunks(cast(Tokenizer, self), text, max_tokens)
 
 # %% ../nbs/library/tokenizer.ipynb #7e39e2e1
 class _Files(_Decoding):
     def save(self, path: FilePath) -> None:
         "Write the tokenizer as one JSON file, which `load` reads."
-        from bpe_nb._io.models import save_model
-
         save_model(self._model, path)
 
     def export(self, path: FilePath, format: str) -> None:
@@ -249,14 +251,10 @@ class _Files(_Decoding):
 
         `format` is "huggingface" (a folder), "tiktoken" (a rank file) or "gpt2" (a folder).
         """
-        from bpe_nb._io.exports import export_model
-
         export_model(self._model, path, format)
 
     def to_tiktoken(self) -> Any:
         "A `tiktoken.Encoding` that gives the same ids."
-        from bpe_nb._io.exports import to_tiktoken
-
         return to_tiktoken(self._model)
 
 # %% ../nbs/library/tokenizer.ipynb #4d6fe3a9
@@ -270,7 +268,7 @@ class _OneFile(_Files):
         end_of_document: int | str | None = None,
         ordinary: bool = False,
         template: bool = False,
-        dropout: float = 0.0,
+        dropout: float | None = None,
         workers: int | None = None,
         progress: bool | None = None,
         **reading: Any,
@@ -284,8 +282,6 @@ class _OneFile(_Files):
         - `ordinary` encodes as `encode_ordinary` does.
         - `template`, `dropout` and `seed` are as for `encode`; `workers` and `progress` as for `train`.
         """
-        from bpe_nb._io.token_files import encode_file
-
         reading |= {"end_of_document": end_of_document, "ordinary": ordinary, "template": template}
         reading |= {"dtype": dtype, "dropout": dropout, "workers": workers, "progress": progress}
         return encode_file(cast(Tokenizer, self), path, out, **reading)
@@ -298,8 +294,6 @@ class _OneFile(_Files):
         `path` is what `encode_file` or `encode_files` wrote. A .bin file does not record its `dtype`:
         give it if it was not the default.
         """
-        from bpe_nb._io.token_files import decode_file
-
         return decode_file(cast(Tokenizer, self), path, out, dtype=dtype, progress=progress)
 
 # %% ../nbs/library/tokenizer.ipynb #236af686
@@ -329,8 +323,6 @@ class _Shards(_OneFile):
         - `client` is a Dask client, or the address of a scheduler, whose workers do the encoding.
         - The other options are those of `encode_file`, but there is no `dropout`.
         """
-        from bpe_nb._io.shards import encode_files
-
         reading |= {"end_of_document": end_of_document, "ordinary": ordinary, "template": template}
         reading |= {"shard_bytes": shard_bytes, "suffix": suffix, "dtype": dtype}
         reading |= {"client": client, "workers": workers, "progress": progress}
@@ -349,8 +341,6 @@ class _Shrinking(_Shards):
 
         Bytes and special tokens stay. Ids close up in their old order; `id_map` tells where each went.
         """
-        from bpe_nb._vocabulary.truncate import truncated
-
         return Tokenizer._of(truncated(self._model, vocab_size), self._engine)
 
     def pruned(
@@ -366,8 +356,6 @@ class _Shrinking(_Shards):
         `texts` is one text, an iterable of documents or a `Corpus`. Bytes, special tokens and the parts
         of every kept token stay. Ids close up in their old order; `id_map` tells where each went.
         """
-        from bpe_nb._vocabulary.prune import pruned
-
         return Tokenizer._of(
             pruned(self._model, texts, vocab_size, self._engine, workers, progress), self._engine
         )
@@ -377,8 +365,6 @@ class _Shrinking(_Shards):
 
         After `new = old.pruned(...)`, the new embedding table is `embeddings[list(new.id_map(old))]`.
         """
-        from bpe_nb._vocabulary.extend import id_map
-
         return id_map(self._model, _model_of(old))
 
 # %% ../nbs/library/tokenizer.ipynb #29634ceb
@@ -404,15 +390,18 @@ class _Growing(_Shrinking):
         The other options are those of `train`. All of `texts` is used, even under superwords, where
         memory grows with the text: pass a large one as `Corpus(paths, sample_bytes=...)`.
         """
-        from bpe_nb._library.learning import Goal
-        from bpe_nb._vocabulary.extend import extended, with_special
-
         model = with_special(self._model, special_tokens)
+        goal = Goal(
+            0 if vocab_size is None else vocab_size, tie_break, min_frequency, max_token_bytes, target_ratio
+        )
         if vocab_size is not None:
-            goal = Goal(vocab_size, tie_break, min_frequency, max_token_bytes, target_ratio)
             model = extended(model, () if texts is None else texts, goal, self._engine, workers, progress)
         elif texts is not None and any(data for data, _ in chunks_of(texts)):
             raise TypeError("to learn from texts, extended also needs the vocab_size to grow to")
+        else:
+            for name, default in Goal._field_defaults.items():
+                if getattr(goal, name) != default:
+                    warn_unused(name, "nothing is merged without `vocab_size=...`")
         return Tokenizer._of(model, self._engine)
 
     def old_ids(self, old: Tokenizer) -> dict[int, list[int]]:
@@ -420,8 +409,6 @@ class _Growing(_Shrinking):
 
         After `new = old.extended(...)`, the mean of their embeddings is a good start for the new one.
         """
-        from bpe_nb._vocabulary.extend import old_ids
-
         return old_ids(self._model, _model_of(old))
 
 # %% ../nbs/library/tokenizer.ipynb #de66e8f3
@@ -448,14 +435,15 @@ class Tokenizer(_Growing):
     ) -> None:
         vocab, special_ids = with_special_tokens(vocab, special_tokens)
         self._hold(Model(vocab, tuple(merges), special_ids, pattern), engine)
+        warn_if_ordinary(self._model, special_ids)
 
     def __repr__(self) -> str:
         sizes = f"{self.vocab_size:,} tokens, {len(self._model.merges):,} merges"
         return f"<Tokenizer: {sizes}, {len(self.special_tokens)} special, pattern {self.pattern!r}>"
 
     def _repr_html_(self) -> str:
-        from bpe_nb.display import _summary_html
-
+        with IMPORTING:
+            from bpe_nb.display import _summary_html
         return _summary_html(self)
 
 # %% ../nbs/library/tokenizer.ipynb #fcfdf2f3
@@ -473,6 +461,4 @@ def load(
     None means that it is not given; for no splitting, give a regex that takes everything: "[\\s\\S]+".
     `special_tokens` declares more of them, as for `Tokenizer`.
     """
-    from bpe_nb._io.models import load_model
-
     return Tokenizer._of(load_model(source, pattern, special_tokens), engine)

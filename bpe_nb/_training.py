@@ -10,10 +10,13 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
+from ._io.corpus import Corpus, corpus_and_seed
+from ._io.counting import GPT2, count_files, saved_counts_in, splitter_for
 from ._library.choosing import checked_engine
 from ._library.counts import WordCounts, count_texts, counts_of_mapping
 from ._library.learning import Goal, learn_model
 from ._library.limits import whole_number
+from ._library.messages import warn_unused
 from ._library.splitting import Splitter
 from ._library.threads import resolve_workers
 from ._stages.text import Text
@@ -34,7 +37,7 @@ def train(
     max_token_bytes: int | None = None,
     target_ratio: float | None = None,
     superwords_from: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     engine: str = "auto",
     workers: int | None = None,
     progress: bool | None = None,
@@ -46,20 +49,29 @@ def train(
     - `pattern` is "gpt2", "cl100k", "o200k", "llama3", "qwen", any regex, or None for no splitting.
     - `tie_break` picks among equal counts: the "greatest" or "smallest" pair of byte strings, or "lowest_id".
     - `min_frequency` stops training when no pair occurs that often.
-    - `max_token_bytes` forbids longer tokens.
+    - `max_token_bytes` forbids longer tokens. Without it, training stops with a warning once the tokens
+      of over 256 bytes hold 32 MiB in all.
     - `target_ratio` stops training once the text has that many bytes per token.
     - `superwords_from` is a vocabulary size from which on merges may cross spaces. Those merges are
-      learned from the text, or from a sample of 32 MiB of it, drawn by `seed`, if it is larger.
+      learned from the text, or from a sample of 32 MiB of it, if it is larger. That is drawn by `seed`,
+      which is by default that of a `Corpus`, or else 0.
     - `engine` ("plain", "compiled" or "auto") and `workers` (default: all cores) never change the result.
     - `progress` turns the bars on or off; by default long work shows them in a terminal or a notebook.
     """
-    splitter, seed = Splitter.for_training(pattern, special_tokens), whole_number(seed, "seed")
+    splitter = Splitter.for_training(pattern, special_tokens)
+    seed = None if seed is None else whole_number(seed, "seed")
     goal = Goal(vocab_size, tie_break, min_frequency, max_token_bytes, target_ratio)
     goal, engine = goal.from_bytes(len(splitter.special)), checked_engine(engine)
     count = partial(count_texts, splitter=splitter, engine=engine, workers=workers, progress=progress)
     if superwords_from is None:
+        if seed is not None:
+            warn_unused("seed", "nothing is drawn at random without `superwords_from=...`")
         return Tokenizer._of(learn_model(count(texts), goal, engine, progress), engine)
-    model = learn_superwords(texts, splitter, count, goal, superwords_from, seed, engine, workers, progress)
+    if isinstance(texts, Corpus):
+        texts, seed = corpus_and_seed(texts, {"seed": seed}, is_random=True)
+    model = learn_superwords(
+        texts, splitter, count, goal, superwords_from, seed or 0, engine, workers, progress
+    )
     return Tokenizer._of(model, engine)
 
 # %% ../nbs/library/training.ipynb #83fc3b92
@@ -68,7 +80,7 @@ def train_files(
     vocab_size: int,
     *,
     special_tokens: Iterable[str] = (),
-    pattern: str | None = "gpt2",
+    pattern: str | None = GPT2,
     tie_break: str = "greatest",
     min_frequency: int = 1,
     max_token_bytes: int | None = None,
@@ -85,15 +97,12 @@ def train_files(
     """Like `train`, from a file, a folder or a glob (`str` or `Path`), a list of those, or a `Corpus`.
 
     `max_words` and a Dask `client` are as for `count_files`, and the `reading` options as for `Corpus`.
-    `seed` (by default the corpus's own, or 0) serves both `sample_bytes` and `superwords_from`.
+    `seed` serves both `sample_bytes` and `superwords_from`, but then a `Corpus` keeps its own sample.
     """
-    from bpe_nb._io.corpus import Corpus, as_corpus
-    from bpe_nb._io.counting import count_files, saved_counts_in
-
-    splitter = Splitter.for_training(pattern, special_tokens)
-    special = [token.decode() for token in splitter.special]
+    corpus, seed = corpus_and_seed(paths, reading | {"seed": seed}, superwords_from is not None, train_files)
+    splitter = splitter_for(corpus, pattern, special_tokens)
+    pattern, special = splitter.pattern, [token.decode() for token in splitter.special]
     goal = Goal(vocab_size, tie_break, min_frequency, max_token_bytes, target_ratio).from_bytes(len(special))
-    corpus = as_corpus(paths, **reading, **({} if seed is None else {"seed": seed}))
     how: dict[str, Any] = {"engine": engine, "workers": workers, "progress": progress}
     count: Callable[[Corpus], WordCounts] = partial(
         count_files, pattern=pattern, special_tokens=special, max_words=max_words, client=client, **how
@@ -102,27 +111,25 @@ def train_files(
         return Tokenizer._of(learn_model(count(corpus), goal, engine, progress), engine)
     if saved := saved_counts_in(corpus):
         raise ValueError(f"{saved[0].name} holds counts; {_NEEDS_TEXT}")
-    seed = corpus._reading.seed or 0
     model = learn_superwords(
-        corpus, splitter, lambda text: count(Corpus.from_documents(text)), goal, superwords_from, seed, **how
+        corpus,
+        splitter,
+        lambda text: count(Corpus.from_documents(text)),
+        goal,
+        superwords_from,
+        seed or 0,
+        **how,
     )
     return Tokenizer._of(model, engine)
 
 # %% ../nbs/library/training.ipynb #d7a362e9
-class _Default(str):
-    "A default that can be told from the same value when it is given."
-
-
-_GPT2 = _Default("gpt2")
-
-
 def _as_word_counts(
     counts: Mapping[Any, int], pattern: str | None, special_tokens: Iterable[str]
 ) -> WordCounts:
-    splitter = Splitter.for_training("gpt2" if pattern is _GPT2 else pattern, special_tokens)
+    splitter = Splitter.for_training(pattern, special_tokens)
     if not isinstance(counts, WordCounts):
         return counts_of_mapping(counts, splitter)
-    if pattern is not _GPT2 and splitter.pattern != counts.pattern:
+    if pattern is not GPT2 and splitter.pattern != counts.pattern:
         raise ValueError(f"these counts were made with the pattern {counts.pattern!r}, not {pattern!r}")
     given, own = [token.decode() for token in splitter.special], list(counts.special_counts)
     if given and given != own:
@@ -135,7 +142,7 @@ def train_counts(
     vocab_size: int,
     *,
     special_tokens: Iterable[str] = (),
-    pattern: str | None = _GPT2,
+    pattern: str | None = GPT2,
     tie_break: str = "greatest",
     min_frequency: int = 1,
     max_token_bytes: int | None = None,

@@ -9,7 +9,6 @@ __all__ = ['Model', 'train', 'load', 'Codes', 'learn_codes', 'load_codes']
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ._io.classic_file import checked_mark, read_classic, write_classic
@@ -19,12 +18,13 @@ from ._io.codes import load_codes as load_codes
 from ._library.characters import as_words, check_options, count_split, learn_pairs, spelled_out
 from ._library.choosing import checked_engine
 from ._library.engines import apply_merges
+from ._library.lazy import IMPORTING, cached_property
 from ._library.limits import whole_number
 from ._library.packed import Words
 from ._stages.counting import Pair
 from ._stages.encoding import Ranks
 from ._stages.text import Text, to_bytes, to_text
-from ._vocabulary.dropout import Coin
+from ._vocabulary.dropout import Coin, coin_for
 
 if TYPE_CHECKING:
     from bpe_nb._io.corpus import Corpus
@@ -89,18 +89,18 @@ class Model(_Encoding):
     `.vocab` and `.merges` print the mark as `.end_of_word`. Text that looks the same has other ids.
     """
 
-    def encode(self, text: Text, *, dropout: float = 0.0, seed: int | None = None) -> list[int]:
+    def encode(self, text: Text, *, dropout: float | None = None, seed: int | None = None) -> list[int]:
         """The ids of `text`, with `unknown_id` for each character that training never saw.
 
         `dropout` is the probability that a merge is passed over at each step; `seed` fixes the outcome.
         """
         return [
             i
-            for word in self._encode_words(to_text(to_bytes(text)).split(), Coin(dropout, seed))
+            for word in self._encode_words(to_text(to_bytes(text)).split(), coin_for(dropout, seed))
             for i in word
         ]
 
-    def tokenize(self, text: Text, *, dropout: float = 0.0, seed: int | None = None) -> list[str]:
+    def tokenize(self, text: Text, *, dropout: float | None = None, seed: int | None = None) -> list[str]:
         "Like `encode`, but the tokens themselves, with `[UNK]` for an unseen character."
         return [self._printed[i] for i in self.encode(text, dropout=dropout, seed=seed)]
 
@@ -121,8 +121,8 @@ class Model(_Encoding):
         return f"<classic BPE model, {self.unknown_id:,} tokens, {len(self._pairs):,} merges>"
 
     def _repr_html_(self) -> str:
-        from bpe_nb.display import _summary_html
-
+        with IMPORTING:
+            from bpe_nb.display import _summary_html
         return _summary_html(self)
 
 # %% ../nbs/06_classic.ipynb #76bd770d

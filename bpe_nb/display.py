@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from ._library.lazy import import_extra
 from ._library.limits import whole_number
 from ._stages.text import Text, to_bytes
 from ._tools.escape import spell
@@ -110,10 +111,7 @@ def replay(tokenizer: _AnyTokenizer, text: Text, *, n_rows: int | None = 6) -> P
 # %% ../nbs/tools/display.ipynb #aee39359
 def playground(tokenizer: _AnyTokenizer, text: str = "") -> Any:
     """A box to type a sentence into, above its `replay`. Needs `ipywidgets` and a running notebook."""
-    try:
-        import ipywidgets
-    except ImportError:
-        raise ImportError('the playground needs ipywidgets: pip install ".[notebooks]"') from None
+    ipywidgets = import_extra("ipywidgets", "the playground", "notebooks", "ipywidgets")
     box = ipywidgets.Text(text, placeholder="Type a sentence", layout={"width": "95%"})
     shown = ipywidgets.HTML()
 

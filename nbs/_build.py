@@ -1,4 +1,4 @@
-"""Format, export, execute and clean the notebooks, or check that bpe_nb/ matches them."""
+"""Format, export, execute and clean the notebooks; or check them."""
 
 import argparse
 import re
@@ -78,10 +78,26 @@ def execute(path: Path) -> None:
     nbdev_clean.__wrapped__(fname=str(path))
 
 
+def test_warm(notebooks: list[Path]) -> None:
+    """Test `notebooks` in this one process, after it has used every part of the compiled engine."""
+    from nbdev.test import test_nb
+
+    import bpe_nb
+
+    tokenizer = bpe_nb.train(text := "low lower lowest", 260, engine="compiled")
+    tokenizer.decode(tokenizer.encode(text * 9))
+    bpe_nb.classic.train(text, 3, engine="compiled").encode(text)
+    bpe_nb.classic.learn_codes(text, 2, engine="compiled").segment(text)
+    bpe_nb.count_files(bpe_nb.Corpus.from_documents(text), max_words=9, engine="compiled")
+    if failed := [path.name for path in notebooks if not test_nb(path, skip_flags=["slow"])[0]]:
+        sys.exit(f"failed once the engine was in use: {', '.join(failed)}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("notebooks", nargs="*", type=Path, help="the ones to execute (default: all)")
     parser.add_argument("--check", action="store_true", help="change nothing; fail if bpe_nb/ is out of date")
+    parser.add_argument("--test-warm", action="store_true", help="test them with the engine already in use")
     args = parser.parse_args()
     if args.check:
         if stale := differences():
@@ -90,6 +106,8 @@ def main() -> None:
             )
         return
     notebooks = [path.resolve() for path in args.notebooks] or all_notebooks()
+    if args.test_warm:
+        return test_warm(notebooks)
     subprocess.run([sys.executable, "-m", "ruff", "format", "--quiet", *notebooks], check=True)
     export()
     for path in notebooks:

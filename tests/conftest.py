@@ -1,4 +1,8 @@
+import io
 import os
+import shlex
+import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -25,3 +29,25 @@ def reference():
     if not folder.is_dir():
         pytest.skip("the published reference results are not in ../shared/reference")
     return folder
+
+
+@pytest.fixture
+def command(capsysbinary, monkeypatch):
+    "Runs a line of `bpe-nb` in this process, and returns its standard output and standard error."
+    from bpe_nb._cli.main import main
+
+    def run(line, stdin=b"", status=0):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)  # as in a process of its own
+            found, (out, err) = main(shlex.split(line)), capsysbinary.readouterr()
+        assert status in (found, None), err
+        return out, err.decode()
+
+    return run
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    "An empty folder to work in."
+    monkeypatch.chdir(tmp_path)

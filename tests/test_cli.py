@@ -1,9 +1,7 @@
 """The frame of `bpe-nb`, and its train, count, encode and decode commands."""
 
 import inspect
-import io
 import os
-import shlex
 import signal
 import subprocess
 import sys
@@ -13,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import bpe_nb
-from bpe_nb._cli.main import COMMANDS, main
+from bpe_nb._cli.main import COMMANDS
 from bpe_nb._cli.train import train
 from bpe_nb._io.reading import Reading
 
@@ -30,15 +28,8 @@ def files(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def run(capsysbinary, monkeypatch):
-    def run(line, stdin=b"", status=0):
-        "Standard output and standard error of a command that must end with `status`."
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        found, (out, err) = main(shlex.split(line)), capsysbinary.readouterr()
-        assert found == status, err
-        return out, err.decode()
-
-    return run
+def run(command):
+    return command
 
 
 def test_help_loads_no_part_of_the_library():

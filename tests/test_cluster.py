@@ -7,6 +7,9 @@ import os
 import random
 import signal
 import sys
+import threading
+import time
+import warnings
 from pathlib import Path
 
 import pytest
@@ -146,12 +149,49 @@ def test_the_command_line_takes_an_address(client):
     assert content("there") == content("here")
 
 
+def test_an_adaptive_cluster_is_woken(monkeypatch):
+    monkeypatch.setattr(cluster, "WAIT_SECONDS", 3)
+    with LocalCluster(n_workers=0, processes=False, protocol="tcp", **LOOPBACK) as idle:
+        idle.adapt(minimum=0, maximum=1, interval="50ms", wait_count=100)
+        there = count_files("data", client=idle.scheduler_address, **COUNTING)
+    assert there == count_files("data", **COUNTING)
+
+
+@pytest.mark.parametrize("n_at_first", [0, 1])
+def test_a_job_without_workers_says_so_and_goes_on_when_one_comes(monkeypatch, n_at_first):
+    monkeypatch.setattr(cluster, "WAIT_SECONDS", 0.2)
+    with LocalCluster(n_workers=n_at_first, processes=False, protocol="tcp", **LOOPBACK) as local:
+
+        def documents():
+            if not said:
+                local.scale(0)
+                while local.scheduler.workers:
+                    time.sleep(0.01)
+            yield from DOCUMENTS
+
+        said, rescue = [], threading.Timer(20, local.scale, [1])
+        rescue.start()
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", UserWarning)
+            warnings.showwarning = lambda message, *_: (
+                "waiting for a worker" in str(message) and (said.append(message), local.scale(1))
+            )
+            counts = count_files(
+                Corpus.from_documents(documents()), client=local.scheduler_address, **COUNTING
+            )
+        rescue.cancel()
+    assert said and counts == count_files("data", **COUNTING)
+
+
+def test_options_that_a_cluster_leaves_unused_are_named(client):
+    with pytest.warns(UserWarning) as caught:
+        count_files("data", client=client, workers=2, separator="\n", field="text", **COUNTING)
+    assert [str(each.message).split()[0] for each in caught] == ["`workers`", "`separator`"]
+
+
 def test_a_cluster_that_cannot_work_is_an_error(monkeypatch):
     with pytest.raises(TypeError, match="Dask Client or a scheduler's address, not int"):
         count_files("data", client=8786)
-    monkeypatch.setattr(cluster, "WAIT_SECONDS", 0.2)
-    with LocalCluster(n_workers=0, **LOOPBACK) as idle, pytest.raises(OSError, match="no workers"):
-        count_files("data", client=idle.scheduler_address)
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[dask\]"'):
         count_files("data", client=object())

@@ -87,8 +87,10 @@ def test_words_never_span_files_or_rows():
 
 def test_other_settings_are_refused():
     counts_of({b"a": 1}).save("a.counts")
-    with pytest.raises(ValueError, match=r"a.counts was counted with the special tokens \['<s>'\], not \[\]"):
-        count_files("a.counts")
+    with pytest.raises(
+        ValueError, match=r"a.counts was counted with the special tokens \['<s>'\], not \['<p>"
+    ):
+        count_files("a.counts", special_tokens=["<p>"])
     with pytest.raises(ValueError, match="a sample can be drawn only from text"):
         count_files("a.counts", special_tokens=["<s>"], sample_bytes=5)
     with pytest.raises(ValueError, match="not text, but a file of word counts"):

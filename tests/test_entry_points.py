@@ -1,13 +1,13 @@
 """The same request gets the same answer from the library, from files and from the command line."""
 
 import gzip
-import io
 import json
 import os
 import random
-import shlex
 import sys
 import warnings
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +15,10 @@ import pytest
 
 import bpe_nb
 from bpe_nb import Corpus, Tokenizer, classic
-from bpe_nb._cli.main import main
 from bpe_nb._io import sources
 from bpe_nb._library import blocks, characters
+from bpe_nb._library.quirks import Quirks
+from bpe_nb._study import tally
 from bpe_nb._vocabulary import superwords
 
 TEXT = "".join(random.Random(0).choices(["low", " lower", " the", " newest", "\n", "é", "\0", "<s>"], k=3000))
@@ -31,13 +32,11 @@ def files(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def run(capsysbinary, monkeypatch):
+def run(command):
     def run(line, status=0):
         "What a command prints, or else its messages. Standard input is empty."
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO()))
-        found, (out, err) = main(shlex.split(line)), capsysbinary.readouterr()
-        assert found == status, err
-        return (out or err).decode()
+        out, err = command(line, status=status)
+        return out.decode() or err
 
     return run
 
@@ -57,6 +56,99 @@ def test_a_file_gets_the_ids_of_its_text_wherever_blocks_end(run, monkeypatch, e
     assert list(map(int, printed.split())) == expected
 
 
+NO_SPACES = "".join(
+    random.Random(1).choices(["ab", "ba", ".", ".<s>", "<s>", "<s", ">", "<a>", "é", "e\u0301", "7"], k=300)
+)
+HABITS = {
+    "added tokens": {},
+    "template": {"template": (("<s>",), ("<a>",))},
+    "normal form": {"normal_form": "NFC", "late": frozenset(["<a>"])},
+    "swallowed spaces": {
+        "prefix_space": True,
+        "lstrip": frozenset(["<s>"]),
+        "single_word": frozenset(["<a>"]),
+    },
+    "two splits": {"splits": (r"\p{N}",), "whole_words": True},
+}
+
+
+def in_tiny_blocks(monkeypatch):
+    monkeypatch.setattr(sources, "CHUNK_BYTES", 7)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 11)
+    monkeypatch.setattr(blocks.blocks, "__defaults__", (13,))
+    monkeypatch.setattr(tally, "TALLY_BYTES", 17)
+    monkeypatch.setattr(sys.modules[Tokenizer.__module__], "BLOCK_BYTES", 0)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("engine", ["plain", "compiled"])
+@pytest.mark.parametrize(
+    "kind, habit",
+    [*((kind, None) for kind in [*KINDS, {"pattern": "o200k"}]), *(({}, habit) for habit in HABITS)],
+    ids=str,
+)
+def test_every_entry_point_gives_one_answer_under_every_option(run, monkeypatch, engine, kind, habit):
+    documents = [NO_SPACES, "", TEXT[:300], "<s>"]
+    model = bpe_nb.train(documents, 300, **kind).extended(special_tokens=["<s>", "<a>"])._model
+    if habit:
+        special, added = ({text: model.special_tokens[text]} for text in ("<s>", "<a>"))
+        model = replace(model, special_tokens=special, added_tokens=added, quirks=Quirks(**HABITS[habit]))
+    whole, tokenizer = Tokenizer._of(model, "plain"), Tokenizer._of(model, engine)
+    tokenizer.save("model.json")
+    Path("a.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in documents))
+    Path("a.txt").write_bytes(NO_SPACES.encode())
+    settings = list(product([False, True], [False, True], [None, 0.3]))
+    encode = {False: Tokenizer.encode, True: Tokenizer.encode_ordinary}
+    expected = {
+        (ordinary, template, p): [
+            encode[ordinary](whole, text, template=template, dropout=p or 0, seed=5) for text in documents
+        ]
+        for ordinary, template, p in settings
+    }
+    curve, scores = bpe_nb.compression_curve(whole, documents), bpe_nb.compare({"a": whole}, documents)
+
+    in_tiny_blocks(monkeypatch)
+    for (ordinary, template, p), ids in expected.items():
+        options, chance = {"ordinary": ordinary, "template": template}, {"dropout": p or 0, "seed": 5}
+        assert encode[ordinary](tokenizer, NO_SPACES, template=template, **chance) == ids[0]
+        tokenizer.encode_file("a.txt", "a.npy", workers=1 + ordinary, **options, **chance)
+        assert np.load("a.npy").tolist() == ids[0]
+        flags = "--ordinary " * ordinary + "--template " * template + f"--dropout {p or 0} --seed 5"
+        assert list(map(int, run(f"encode model.json a.txt {flags} --engine {engine}").split())) == ids[0]
+        for size in () if p else (150, 10**6):
+            files = tokenizer.encode_files(
+                "a.jsonl", f"{ordinary}{template}{size}", shard_bytes=size, end_of_document=0, **options
+            )
+            assert [each.tolist() for each in files] == [[*each, 0] for each in ids]
+        if not (p or template):
+            assert tokenizer.encode_batch(documents, ordinary=ordinary) == ids
+    assert list(tokenizer.encode_iterable(iter(NO_SPACES))) == expected[False, False, None][0]
+    assert tokenizer.count(NO_SPACES * 8) == len(whole._encoder.encode((NO_SPACES * 8).encode()))
+    assert bpe_nb.compression_curve(tokenizer, documents) == curve
+    assert bpe_nb.compare({"a": tokenizer}, documents) == scores
+
+
+@pytest.mark.parametrize("shard_bytes", [100, 150, 10**6])
+def test_ordinary_text_is_not_cut_where_a_special_token_would_start(shard_bytes):
+    tokens = [*(bytes([byte]) for byte in range(256)), b".<"]
+    tokenizer = Tokenizer(dict(enumerate(tokens)), [(b".", b"<")], ["<|endoftext|>"])
+    Path("a.txt").write_text(("a" * 50 + ".<|endoftext|>") * 20)
+    assert tokenizer.encode_files("a.txt", "tokens", ordinary=True, shard_bytes=shard_bytes).n_ids == 1260
+
+
+@pytest.mark.parametrize("own_seed", [{}, {"seed": 1}], ids=str)
+def test_the_seed_of_a_job_leaves_a_corpus_its_own_sample(own_seed):
+    corpus, tokenizer = Corpus("a.txt", sample_bytes=600, **own_seed), bpe_nb.train(TEXT, 270)
+    drawn = list(corpus)
+    assert drawn != list(Corpus("a.txt", sample_bytes=600, seed=2))
+    tokenizer.encode_file(corpus, "a.npy", dropout=0.1, seed=2)
+    tokenizer.encode_file(Corpus.from_documents(drawn), "b.npy", dropout=0.1, seed=2)
+    assert np.load("a.npy").tolist() == np.load("b.npy").tolist()
+    options = {"superwords_from": 262, "seed": 2}
+    expected = bpe_nb.train(drawn, 280, **options)
+    assert bpe_nb.train_files(corpus, 280, **options) == bpe_nb.train(corpus, 280, **options) == expected
+
+
 def test_a_model_with_no_pattern_comes_back_from_a_rank_file(run):
     run("train a.txt --pattern none --vocab-size 270 -o model.json")
     assert "'none'" in run("convert model.json --format tiktoken -o ranks")
@@ -65,14 +157,14 @@ def test_a_model_with_no_pattern_comes_back_from_a_rank_file(run):
     assert bpe_nb.load("back.json").pattern is None
 
 
-@pytest.mark.parametrize("command", ["extend model.json", "prune model.json", "train"])
+@pytest.mark.parametrize("job", ["extend model.json", "prune model.json", "train"])
 @pytest.mark.parametrize("source", ["", "empty.txt", "empty.txt.gz", "empty.jsonl"])
-def test_no_text_is_an_error_however_it_comes(run, command, source):
+def test_no_text_is_an_error_however_it_comes(run, job, source):
     bpe_nb.train(TEXT, 270).save("model.json")
     Path("empty.txt").touch()
     Path("empty.txt.gz").write_bytes(gzip.compress(b""))
     Path("empty.jsonl").write_text('{"text": ""}\n')
-    message = run(f"{command} {source} --vocab-size 270 -o new.json", status=1)
+    message = run(f"{job} {source} --vocab-size 270 -o new.json", status=1)
     assert ": empty" in message and message.count("\n") == 1 and not Path("new.json").exists()
 
 
@@ -161,7 +253,7 @@ def test_only_the_name_of_a_file_is_written_to(path, error):
 
 def test_a_named_field_is_not_ignored_in_silence():
     Path("rows.txt").write_text('{"body": "low"}\n')
-    with pytest.warns(UserWarning, match="looks like JSON Lines"):
+    with pytest.warns(UserWarning, match="looks like JSON Lines"), pytest.warns(UserWarning, match="`field`"):
         list(Corpus("rows.txt", field="body"))
 
 

@@ -102,7 +102,7 @@ def test_gpt2_export(tmp_path):
     theirs.add_special_tokens(SPECIAL)
     expected = [ours.encode(text) for text in samples]
     assert_same_ids(samples, (theirs.encode(text).ids for text in samples), expected)
-    auto = GPT2Tokenizer.from_pretrained(tmp_path, extra_special_tokens=SPECIAL)
+    auto = GPT2Tokenizer.from_pretrained(tmp_path, additional_special_tokens=SPECIAL)
     assert_same_ids(samples, auto(samples)["input_ids"], expected)
     assert load_model(tmp_path) == ours._model
 

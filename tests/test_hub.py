@@ -96,7 +96,7 @@ def test_a_mistyped_path_is_a_missing_file(source, tmp_path, monkeypatch):
 
 
 def test_without_the_extra_the_message_names_it(monkeypatch):
-    monkeypatch.setattr(hub, "find_spec", lambda _: None)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     monkeypatch.setattr(hub, "_fetch", lambda *_: pytest.fail("the hub was asked"))
     with pytest.raises(ImportError, match=r'pip install "\.\[hub\]"'):
         bpe_nb.load("me/model")

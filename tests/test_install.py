@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from configparser import ConfigParser
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -42,3 +43,12 @@ def test_the_wheel_trains_encodes_and_draws(tmp_path):
     assert run(*command, "decode", "model.json", input=ids, env=installed) == "the Software"
     run(*command, "curve", source / "LICENSE", "--model", "model.json", "-o", "chart.png", env=installed)
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_every_requirement_has_a_lower_bound():
+    (settings := ConfigParser(interpolation=None)).read(ROOT / "settings.ini", encoding="utf-8")
+    lists = [
+        value for key, value in settings["DEFAULT"].items() if key.startswith(("requirements", "extra_"))
+    ]
+    assert len(lists) > 5
+    assert [each for each in " ".join(lists).split() if ">=" not in each and "==" not in each] == []

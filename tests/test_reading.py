@@ -23,11 +23,11 @@ from hypothesis import strategies as st
 
 import bpe_nb
 from bpe_nb import Corpus
-from bpe_nb._io import json_lines
 from bpe_nb._io.archives import zstd_module
 from bpe_nb._io.corpus import read_corpus, stored_size
+from bpe_nb._io.rows import ReadingLog
 from bpe_nb._io.sampling import passages
-from bpe_nb._io.text_files import as_documents, chunks_with_lf, read_text, with_lf
+from bpe_nb._io.text_files import as_documents, chunks_with_lf, numbered_lines, read_text, with_lf
 
 DOCUMENTS = ["low lower\r\n", "", "naïve 中文 😀 \u2028 \x85", ' "quoted"\t\\', "\ufeffmarked"]
 CLEAN = [text.encode() for text in DOCUMENTS]
@@ -74,7 +74,7 @@ def test_every_format_in_every_archive_from_files_and_pipes(suffix, monkeypatch)
         assert read(f"a.{kind}{suffix}", data) == expected
         assert read("no_suffix", data, format=format) == expected
         reported = []
-        list(read_corpus(corpus := Corpus(f"a.{kind}{suffix}"), json_lines.BadRows(), reported.append))
+        list(read_corpus(corpus := Corpus(f"a.{kind}{suffix}"), ReadingLog(), reported.append))
         assert sum(reported) == stored_size(corpus) == len(data)
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
         assert list(Corpus("-", format=format)) == expected
@@ -155,7 +155,7 @@ def test_chunks_never_change_the_verdict_on_utf8(pieces, size):
 def test_chunks_never_change_lines_documents_or_passages(data, size, separator):
     chunks = cut_up(data, size)
     assert b"".join(chunks_with_lf(chunks)) == with_lf(data)
-    assert [line for _, line in json_lines._lines(chunks, "a") if line] == data.splitlines(keepends=True)
+    assert [line for _, line in numbered_lines(chunks, "a") if line] == data.splitlines(keepends=True)
     marked = b"".join(text + b"|" * ends for text, ends in as_documents(chunks, separator))
     assert marked == (data.replace(separator, b"|").removesuffix(b"|") + b"|" if data else b"")
     assert list(passages(as_documents(chunks), 6)) == list(passages([(data, True)], 6))
@@ -191,7 +191,7 @@ def test_a_bad_row_is_named_or_skipped_and_counted(row, cause):
 
 def test_an_endless_json_line_is_refused_at_the_limit():
     with pytest.raises(ValueError, match="line 1: longer than the limit of 1,000 bytes"):
-        list(json_lines._lines(iter(lambda: b"x" * 100, None), "a", limit=1000))
+        list(numbered_lines(iter(lambda: b"x" * 100, None), "a", limit=1000))
 
 
 def test_rows_read_as_plain_text_get_one_warning():

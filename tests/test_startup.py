@@ -1,9 +1,12 @@
-"""What a new process imports, compiles and keeps."""
+"""What a new process imports, compiles and keeps, and what that means for the rest of the process."""
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numba
@@ -22,7 +25,7 @@ print(bpe_nb.Tokenizer({0: b"a", 1: b"b"}, [], engine="compiled").decode([0, 1] 
 def python(code, cwd=None, **variables):
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     done = subprocess.run(
-        [sys.executable, "-c", code], cwd=cwd, env=environment, capture_output=True, text=True
+        [sys.executable, "-c", code], cwd=cwd, env=environment, capture_output=True, text=True, timeout=300
     )
     assert done.returncode == 0, done.stderr
     return done
@@ -83,3 +86,177 @@ tokenizer.save(os.environ["PYTHONHASHSEED"])
     for seed in (1, 2):
         python(code, tmp_path, PYTHONHASHSEED=seed)
     assert (tmp_path / "1").read_bytes() == (tmp_path / "2").read_bytes()
+
+
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork, signals and limits")
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[: len(data) // 2], lambda data: data.replace(b"H", b"I")]
+)
+def test_a_damaged_kernel_is_compiled_again(tmp_path, damage):
+    python(DECODE, NUMBA_CACHE_DIR=tmp_path)
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        path.write_bytes(damage(path.read_bytes()))
+    mended, after = (python(DECODE, NUMBA_CACHE_DIR=tmp_path) for _ in range(2))
+    assert (mended.stdout, mended.stderr.count("compiling")) == ("abab\n", 1)
+    assert (after.stdout, after.stderr) == ("abab\n", "")
+
+
+@posix_only
+def test_a_kernel_that_cannot_be_saved_still_runs(tmp_path):
+    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
+    assert python(full + DECODE, NUMBA_CACHE_DIR=tmp_path, PYTHONDONTWRITEBYTECODE=1).stdout == "abab\n"
+    assert not list(filter(Path.is_file, tmp_path.rglob("*")))
+
+
+def test_two_first_compiles_of_one_kernel_do_not_mix(tmp_path):
+    code = """
+import os, sys, time, numpy as np
+from pathlib import Path
+from bpe_nb._engine.merger import _enter
+
+def replace(*paths, real=os.replace):  # Both processes reach each step of saving before either takes it.
+    steps.append(len(steps))
+    Path(f"{kind} {steps[-1]}").touch()
+    while len(list(Path().glob(f"* {steps[-1]}"))) < 2:
+        time.sleep(0.01)
+    time.sleep(0.3 * ((kind == "int32") ^ (steps[-1] % 2)))
+    real(*paths)
+
+kind, steps, os.replace = os.environ["KIND"], [], replace
+_enter(table := np.full(1, -1), np.array([[0, 0, 7, 0]], kind))
+print(table)
+"""
+
+    def run(kind):
+        return python(code, tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache", KIND=kind)
+
+    with ThreadPoolExecutor(2) as pool:
+        assert [done.stdout for done in pool.map(run, ["int32", "int64"])] == ["[7]\n"] * 2
+    assert [(done.stdout, done.stderr) for done in map(run, ["int32", "int64"])] == [("[7]\n", "")] * 2
+
+
+def test_other_code_in_the_process_sees_no_change(tmp_path):
+    code = """
+import csv, logging, multiprocessing, os, random, signal, sys, threading, warnings
+import matplotlib, numba, numpy as np
+from numba.core import event
+from numba.experimental import jitclass
+
+def state():
+    return (
+        csv.field_size_limit(), logging.root.manager.disable, list(logging.root.handlers), dict(os.environ),
+        multiprocessing.get_start_method(allow_none=True), random.getstate(), str(np.random.get_state()),
+        np.geterr(), signal.getsignal(signal.SIGTERM), sys.unraisablehook, sys.getrecursionlimit(),
+        threading.active_count(), list(warnings.filters), numba.config.CACHE_DIR, os.getcwd(),
+        matplotlib.rcParams["font.family"], [each for found in event._registered.values() for each in found],
+    )
+
+numba.njit(lambda: 1)()  # Numba's own first use sets things up
+logging.disable(logging.DEBUG)
+before = state()
+import bpe_nb
+from bpe_nb._cli.main import main
+open("a.csv", "w").write("id,text\\n1," + "low lower " * 300_000)
+tokenizer = bpe_nb.train_files("a.csv", 260, engine="compiled", progress=True, workers=2)
+tokenizer.decode(tokenizer.encode("low " * 1_000_000))
+main(["count", "a.csv", "-o", "a.counts"])
+assert state() == before, [pair for pair in zip(before, state()) if pair[0] != pair[1]]
+
+@jitclass([("n", numba.int64)])
+class Box:
+    def __init__(self, n):
+        self.n = n
+
+exec("def double(n): return 2 * n", names := {})
+print(Box(3).n, numba.njit(names["double"])(4))
+"""
+    assert python(code, tmp_path).stdout == "3 8\n"
+
+
+@posix_only
+@pytest.mark.parametrize("moment", ["import", "compile", "property"])
+def test_a_fork_while_another_thread_starts_the_engine(tmp_path, moment):
+    code = """
+import os, signal, sys, threading, time, bpe_nb
+
+moment, reached = os.environ["MOMENT"], threading.Event()
+places = {"import": ("<module>", "kernels.py"), "compile": ("load_overload", ""), "property": ("ranks", "")}
+name, file = places[moment]
+
+def pause(frame, event, _):
+    if not reached.is_set() and frame.f_code.co_name == name and frame.f_code.co_filename.endswith(file):
+        reached.set()
+        time.sleep(0.5)
+
+engine = "plain" if moment == "property" else "compiled"
+tokenizer = bpe_nb.Tokenizer({0: b"a", 1: b"aa"}, [(b"a", b"a")], engine=engine)
+threading.setprofile(pause)
+threading.Thread(target=tokenizer.encode, args=["aaa"]).start()
+assert reached.wait(60)
+if os.fork() == 0:
+    signal.alarm(120 if moment != "property" else 10)
+    os.write(1, str(tokenizer.encode("aaa")).encode())
+    os._exit(0)
+os.wait()
+"""
+    done = python(code, tmp_path, MOMENT=moment)
+    assert done.stdout == "[1, 0]" and "Exception" not in done.stderr
+
+
+@posix_only
+@pytest.mark.parametrize("call", ["count(word)", "encode_batch([word, word], workers=2)"])
+def test_an_interrupt_does_not_wait_for_one_enormous_word(call):
+    code = f"""
+import atexit, os, signal, threading, numpy as np, bpe_nb
+from bpe_nb._engine import encoder, merger
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+word = np.random.default_rng(0).integers(97, 101, 30_000_000, np.uint8).tobytes()
+tokenizer = bpe_nb.train(word[:50_000], 1000, engine="compiled")
+tokenizer.encode("abc")
+
+def sized(*arguments, real=encoder.Workspace.sized):
+    work = real(*arguments)
+    work.scratch.tree[1] = 0
+    started.append(work)
+    if len(started) == 1:
+        threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+    return work
+
+started, encoder.Workspace.sized = [], sized
+atexit.register(lambda: print("merged it all" if started[0].scratch.tree[1] >= merger.NO_ENTRY else "left"))
+try:
+    tokenizer.{call}
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    assert python(code).stdout == "stopped\nleft\n"
+
+
+@posix_only
+def test_an_interrupt_that_a_callback_swallows_still_stops_a_command(command, monkeypatch):
+    class Interrupted:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    def load(*_, **__):
+        Interrupted()
+        for _ in range(500):
+            time.sleep(0.01)
+        raise ValueError("the interrupt was lost")
+
+    monkeypatch.setattr(sys.modules[bpe_nb.load.__module__], "load", load)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert "interrupted" in command("inspect model.json", status=130)[1]
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def test_the_notebooks_that_choose_an_engine_pass_once_it_is_in_use():
+    nbs = Path(__file__).resolve().parents[1] / "nbs"
+    paths = [path for path in nbs.glob("library/*.ipynb") if "use_compiled" in path.read_text("utf-8")]
+    assert paths
+    subprocess.run([sys.executable, nbs / "_build.py", "--test-warm", *paths], check=True)

@@ -182,7 +182,7 @@ def test_compare_gives_the_figures_of_the_function(run):
         ("curve a.txt -m model.json --superwords-from 280", "add --vocab-size"),
         ("curve a.txt -m model.json -o c.gif", "must end in .png"),
         ("curve a.txt -m model.json -o nowhere/c.png", "nowhere/c.png"),
-        ("curve a.txt -m model.json --csv curve.png", "other than the chart"),
+        ("curve a.txt -m model.json --csv curve.png", "a file of its own"),
         ("curve a.txt -m model.json --csv model.json", "model.json"),
         ("curve a.txt -m model.json --held-out b.txt --csv b.txt", "b.txt"),
         ("curve a.txt -m model.json --target-ratio 0", "--target-ratio"),

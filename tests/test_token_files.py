@@ -271,7 +271,7 @@ def test_other_files_in_the_folder_are_never_overwritten(tokenizer):
 @posix_only
 def test_two_runs_cannot_share_a_folder(tokenizer):
     Path("tokens").mkdir()
-    with shards._locked(Path("tokens")), pytest.raises(OSError, match="another run"):
+    with shards.locked(Path("tokens")), pytest.raises(OSError, match="another run"):
         tokenizer.encode_files("data", "tokens")
 
 

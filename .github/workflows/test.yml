@@ -9,10 +9,14 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.10", "3.11", "3.12", "3.13"]
+        python: ["3.10", "3.11", "3.12", "3.13", "3.14"]
+        target: [test]
+        include:
+          - { python: "3.10", target: test-lowest }
+          - { python: "3.14", target: test-orders }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: make test
+      - run: make ${{ matrix.target }}

@@ -7,7 +7,6 @@ __all__ = ['classic', 'learn', 'segment', 'train', 'encode', 'decode']
 
 # %% ../../nbs/tools/cli_classic.ipynb #4732ce5b
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
@@ -15,7 +14,7 @@ from typing import Any
 import click
 
 from bpe_nb._cli.options import (
-    check_output,
+    check_files,
     checked_corpus,
     corpus_of,
     engine_option,
@@ -53,20 +52,16 @@ _merges = click.option(
 _dropout = click.option(
     "--dropout",
     type=float,
-    default=0.0,
     metavar="P",
     help="Pass over each merge with this chance; see --seed.",
 )
 
 # %% ../../nbs/tools/cli_classic.ipynb #01dd2ddd
 def _write(output: str, parts: Iterable[bytes]) -> None:
-    from bpe_nb._io.atomic import atomic_write
+    from bpe_nb._io.outputs import open_output
 
-    if output == "-":
-        sys.stdout.buffer.writelines(parts)
-    else:
-        with atomic_write(output) as file:
-            file.writelines(parts)
+    with open_output(output, []) as file:
+        file.writelines(parts)
 
 # %% ../../nbs/tools/cli_classic.ipynb #b839e80d
 @classic.command()
@@ -74,7 +69,7 @@ def _write(output: str, parts: Iterable[bytes]) -> None:
 @_files
 @click.option(
     "--min-frequency",
-    type=click.IntRange(1),
+    type=click.IntRange(0),
     default=2,
     metavar="N",
     help="Stop when no pair occurs this often. [default: 2]",
@@ -84,7 +79,7 @@ def learn(files: tuple[str, ...], output: str, reading: dict[str, Any], **given:
     "Learn subword-nmt codes, of version 0.2, from FILES."
     from bpe_nb.classic import learn_codes
 
-    check_output(output, corpus := corpus_of(files, reading))
+    check_files([output], [corpus := corpus_of(files, reading)])
     _write(output, [learn_codes(corpus, **given)._as_bytes()])
 
 # %% ../../nbs/tools/cli_classic.ipynb #4238d5ef
@@ -104,9 +99,9 @@ def segment(codes: str, files: tuple[str, ...], output: str, reading: dict[str, 
         raise click.UsageError(
             "segment keeps every line, so it takes no --separator; to change @@, use --joiner"
         )
-    check_output(output, corpus := corpus_of(files, reading), codes)
-    settings = given["joiner"], given["dropout"], reading.get("seed"), given["progress"]
-    _write(output, load_codes(codes, engine=given["engine"])._segmented(corpus, *settings))
+    check_files([output], [corpus := corpus_of(files, reading)], codes)
+    options = {"separator": given["joiner"], "dropout": given["dropout"], "progress": given["progress"]}
+    load_codes(codes, engine=given["engine"]).segment_file(corpus, output, **options)
 
 # %% ../../nbs/tools/cli_classic.ipynb #b1bc1876
 @classic.command()
@@ -122,7 +117,7 @@ def segment(codes: str, files: tuple[str, ...], output: str, reading: dict[str, 
 )
 @click.option(
     "--min-frequency",
-    type=click.IntRange(1),
+    type=click.IntRange(0),
     default=1,
     metavar="N",
     help="Stop when no pair occurs this often.",
@@ -155,12 +150,14 @@ def _line_for_line(blocks: Iterable[bytes], convert: Callable[[list[str]], Itera
 @_working
 def encode(model: str, files: tuple[str, ...], output: str, reading: dict[str, Any], **given: Any) -> None:
     "Turn each line of FILES into a line of ids, with a classic MODEL."
+    from bpe_nb._io.corpus import corpus_and_seed
     from bpe_nb._library.characters import word_blocks
     from bpe_nb._vocabulary.dropout import Coin
     from bpe_nb.classic import load
 
-    check_output(output, corpus := corpus_of(files, reading), model)
-    loaded, coin = load(model, engine=given["engine"]), Coin(given["dropout"], reading.get("seed"))
+    corpus, seed = corpus_and_seed(corpus_of(files, reading), {}, given["dropout"] is not None)
+    check_files([output], [corpus], model)
+    loaded, coin = load(model, engine=given["engine"]), Coin(given["dropout"] or 0, seed)
     spellings = [f"{token if given['tokens'] else i} " for i, token in enumerate(loaded._printed)]
 
     def convert(words: list[str]) -> Iterable[str]:
@@ -178,7 +175,7 @@ def decode(model: str, files: tuple[str, ...], output: str, progress: bool | Non
     from bpe_nb._library.characters import word_blocks
     from bpe_nb.classic import load
 
-    check_output(output, corpus := corpus_of(files, {}), model)
+    check_files([output], [corpus := corpus_of(files, {"format": "text", "errors": "replace"})], model)
     loaded = load(model)
     known = {str(i): text for i, text in enumerate(loaded._texts)}
 

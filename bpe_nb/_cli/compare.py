@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from bpe_nb._cli.options import (
-    check_output,
+    check_files,
     corpus_of,
     load_tokenizer,
     model_options,
@@ -78,14 +78,14 @@ def compare(
     """
     from bpe_nb._study.compare import compare as compare_on
 
-    whole = reading | {"sample_bytes": None}
+    whole = {
+        name: value for name, value in reading.items() if name not in ("sample_bytes", "seed", "exclude")
+    }
     translations = {name: corpus_of(paths, whole) for name, paths in _files_by_language(parallel).items()}
     corpus = corpus_of(files, reading)
     if csv == "-":
         raise click.UsageError("--csv needs the name of a file")
-    if csv is not None:
-        for read in [corpus, *translations.values()]:
-            check_output(csv, read, *models)
+    check_files(["-", csv], [corpus, *translations.values()], *models)
     tokenizers = {source: load_tokenizer(source, loading, engine) for source in models}
     result = compare_on(tokenizers, corpus, parallel=translations, alpha=alpha, **running)
     if csv is not None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from .options import check_output, load_tokenizer, model_options
+from .options import check_files, load_tokenizer, model_options
 
 # %% ../../nbs/tools/cli_convert.ipynb #d3dda89f
 @click.command()
@@ -34,7 +34,7 @@ def convert(model: str, output: str, format: str, loading: dict[str, Any]) -> No
     if output == "-":
         raise click.UsageError("the output must be a path, and not standard output")
     if format in ("bpe_nb", "tiktoken"):
-        check_output(output, None, model)
+        check_files([output], [], model)
     tokenizer = load_tokenizer(model, loading)
     if format == "bpe_nb":
         tokenizer.save(output)

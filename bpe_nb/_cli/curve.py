@@ -6,7 +6,6 @@
 __all__ = ['Curves', 'curve']
 
 # %% ../../nbs/tools/cli_curve.ipynb #6325dbea
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bpe_nb._cli.options import (
-    check_output,
+    check_files,
     corpus_of,
     load_tokenizer,
     options,
@@ -171,11 +170,9 @@ def _check_outputs(chart: str, csv: str | None, corpora: list[Any], models: list
     from bpe_nb._study.drawing import chart_format
 
     chart_format(chart)
-    if csv == "-" or (csv and os.path.realpath(csv) == os.path.realpath(chart)):
-        raise click.UsageError("--csv needs the name of a file other than the chart")
-    for path in [chart] if csv is None else [chart, csv]:
-        for corpus in corpora:
-            check_output(path, corpus, *models)
+    if csv == "-":
+        raise click.UsageError("--csv needs the name of a file")
+    check_files(["-", chart, csv], corpora, *models)
 
 # %% ../../nbs/tools/cli_curve.ipynb #84303add
 def _rereadable(corpus: Any, sampled: bool, stack: ExitStack) -> Any:
@@ -243,14 +240,28 @@ def curve(
     from bpe_nb._training import train
 
     runs, loaded = _runs(making), _loaded(making, engine)
-    corpora = [corpus_of(files, reading), *([corpus_of(held_out, reading)] if held_out else [])]
+    seed = reading.get("seed")
+    if "superwords_from" in making and "sample_bytes" not in reading:
+        reading = reading | {"seed": None}  # It is for the superwords alone.
+    corpora = [
+        corpus_of(files, reading),
+        *([corpus_of(held_out, reading | {"exclude": ()})] if held_out else []),
+    ]
+    if held_out and not runs and len(loaded) > 1 and "landmarks" not in drawing:
+        warnings.warn("FILES are not used: several models are measured on --held-out alone", stacklevel=2)
     _check_outputs(output, csv, corpora, list(loaded))
     with ExitStack() as stack:
         if runs or len(loaded) > 1 or "landmarks" in drawing:
             corpora = [_rereadable(corpus, "sample_bytes" in reading, stack) for corpus in corpora]
         texts = _texts(corpora[0], corpora[1] if held_out else None, trains=bool(runs))
         trained = {
-            name: train(texts["training text"], **run, seed=reading.get("seed", 0), engine=engine, **running)
+            name: train(
+                texts["training text"],
+                **run,
+                seed=seed if "superwords_from" in run else None,
+                engine=engine,
+                **running,
+            )
             for name, run in runs.items()
         }
         curves = _measure(trained | loaded, texts, running)

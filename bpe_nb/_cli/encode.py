@@ -13,7 +13,7 @@ import click
 
 from bpe_nb._cli.options import (
     byte_size,
-    check_output,
+    check_files,
     corpus_of,
     engine_option,
     load_tokenizer,
@@ -93,7 +93,7 @@ def encode(model: str, files: tuple[str, ...], output: str, engine: str, **given
     """Turn the text in FILES into ids.
 
     MODEL is a file, a folder or a Hugging Face hub name. FILES are files, folders or globs of text,
-    JSON Lines or Parquet, compressed or not; with none, standard input is read.
+    JSON, CSV or Parquet, compressed or not; with none, standard input is read.
 
     Without -o, the ids are printed in decimal, a line for each document. A folder gets shards, an index
     of the documents and a manifest; if that run is stopped, the same command goes on with it.
@@ -108,7 +108,7 @@ def encode(model: str, files: tuple[str, ...], output: str, engine: str, **given
             corpus, output, client=client, **recipe, **sharding, **given
         )
     else:
-        check_output(output, corpus, model)
+        check_files([output], [corpus], model)
         load_tokenizer(model, loading, engine).encode_file(corpus, output, **recipe, **given)
 
 # %% ../../nbs/tools/cli_encode.ipynb #cad53036
@@ -130,6 +130,6 @@ def decode(
     FILES hold decimal ids, or are .bin or .npy files, or are one folder of shards; with none, standard
     input is read.
     """
-    check_output(output, None, model)
+    check_files([output], [], model)
     path: Any = files[0] if len(files) == 1 else or_stdin(files)
     load_tokenizer(model, loading, engine).decode_file(path, output, **given)

@@ -15,12 +15,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bpe_nb._cli.options import (
+    check_files,
     corpus_of,
     load_tokenizer,
     model_options,
     options,
     reading_options,
     running_options,
+    warn_of,
 )
 
 if TYPE_CHECKING:
@@ -101,6 +103,14 @@ def _load(source: str, loading: dict[str, Any], engine: str) -> Any:
     return load(source, engine=engine)
 
 
+def _load_other(source: str, loading: dict[str, Any], engine: str) -> Any:
+    "A second model takes the options of the first only if it cannot do without them."
+    try:
+        return _load(source, {}, engine)
+    except ValueError:
+        return _load(source, loading, engine)
+
+
 _picture_options = options(
     click.option(
         "--against",
@@ -146,8 +156,15 @@ def inspect(model: str, inputs: tuple[str, ...], wanted: dict[str, Any], engine:
     text, files = _text_or_files(inputs, given["text"])
     needs_corpus = files or (text is None and wanted.keys() & {"against", "tree", "replay"})
     corpus = corpus_of(files, given["reading"]) if needs_corpus else None
+    check_files(["-"], [corpus], model, *wanted.get("against", ()))
+    if corpus is None:
+        warn_of(given["reading"], "no file is read")
+        warn_of(
+            wanted.keys() & {"limit"} if text is not None or "ids" in wanted else (), "no tokens are listed"
+        )
     models = {model: _load(model, given["loading"], engine)}
-    models |= {other: _load(other, {}, engine) for other in wanted.get("against", ()) if other != model}
+    for other in wanted.get("against", ()):
+        models[other] = models.get(other) or _load_other(other, given["loading"], engine)
     pictures = _report(models, text, corpus, wanted, workers=given["workers"], progress=given["progress"])
     for number, picture in enumerate(pictures):
         click.echo("\n" * (number > 0), nl=False)

@@ -9,14 +9,16 @@ __all__ = ['COMMANDS', 'cli', 'main']
 import logging
 import os
 import re
+import shlex
 import signal
 import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from difflib import get_close_matches
 from importlib import import_module
+from typing import Any
 
 import click
 
@@ -81,11 +83,12 @@ def cli() -> None:
     """
 
 # %% ../../nbs/tools/cli_main.ipynb #c5014ab4
-_OPTION = re.compile(r"`(\w+)=(?:True|(\.\.\.)|'([\w.-]+)')`")
+_OPTION = re.compile(r"`(\w+)(?:=(?:True|(\.\.\.|[0-9]+)|'([^`]+)')`|`(?= has no| does not| leaves))")
 
 
 def _as_flag(option: re.Match[str]) -> str:
-    return " ".join(filter(None, ["--" + option[1].replace("_", "-"), option[2], option[3]]))
+    flag = "--" + option[1].removesuffix("_tokens").replace("_", "-")
+    return " ".join(filter(None, [flag, option[2], option[3] and shlex.quote(option[3])]))
 
 
 def _say(kind: str, message: object) -> None:
@@ -106,21 +109,39 @@ def _cause(error: BaseException) -> str:
     return str(error)
 
 # %% ../../nbs/tools/cli_main.ipynb #cead1087
+def _signal_again(lost: Any) -> None:
+    number = {KeyboardInterrupt: signal.SIGINT, SystemExit: signal.SIGTERM}.get(lost.exc_type)
+    if number is None:
+        sys.__unraisablehook__(lost)
+    else:
+        threading.Timer(0.05, signal.raise_signal, [number]).start()
+
+
 @contextmanager
 def _as_a_command() -> Iterator[None]:
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    before = (
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number)) if in_main_thread else None
-    )
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
-            yield
-    finally:
-        logging.disable(logging.NOTSET)
-        if before is not None:
-            signal.signal(signal.SIGTERM, before)
+    with ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            undo.callback(signal.signal, signal.SIGTERM, before)
+        undo.callback(setattr, sys, "unraisablehook", sys.unraisablehook)
+        sys.unraisablehook = _signal_again
+        undo.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.ERROR)
+        undo.enter_context(warnings.catch_warnings())
+        warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+        yield
+
+
+@contextmanager
+def _with_streams() -> Iterator[None]:
+    with ExitStack() as undo:
+        if sys.stdout is None:
+            reading_end, writing_end = os.pipe()
+            os.close(reading_end)
+            undo.enter_context(redirect_stdout(undo.enter_context(open(writing_end, "w"))))
+        if sys.stderr is None:
+            undo.enter_context(redirect_stderr(undo.enter_context(open(os.devnull, "w"))))
+        yield
 
 
 def _drop_unwritten_output() -> None:
@@ -131,6 +152,7 @@ def _drop_unwritten_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 # %% ../../nbs/tools/cli_main.ipynb #2e1e71ed
+@_with_streams()
 def main(args: Sequence[str] | None = None) -> int:
     "Run `bpe-nb`, and return its exit status."
     try:

@@ -5,17 +5,14 @@
 # %% auto #0
 __all__ = ['Command', 'Decorator', 'reading_options', 'engine_option', 'progress_option', 'running_options', 'scheduler_option',
            'model_options', 'special_option', 'merging_options', 'options', 'byte_size', 'or_stdin', 'corpus_of',
-           'pattern_of', 'load_tokenizer', 'check_output', 'checked_corpus', 'report']
+           'pattern_of', 'load_tokenizer', 'check_files', 'warn_of', 'checked_corpus', 'report']
 
 # %% ../../nbs/tools/cli_options.ipynb #423948df
-import errno
-import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from functools import wraps
-from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -58,13 +55,14 @@ def byte_size(text: str) -> int:
     if not (
         size := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?b?", text.lower().replace("_", ""))
     ):
-        raise ValueError(f"{text!r} is not a size such as 5000, 500MB or 2GiB")
+        raise click.BadParameter(f"{text!r} is not a size such as 5000, 500MB or 2GiB")
     return int(Fraction(size[1]) * (1024 if size[3] else 1000) ** " kmgt".index(size[2] or " "))
 
 # %% ../../nbs/tools/cli_options.ipynb #5c945ecd
 _READING = {
     "--format": "How to read each file; raw is the bytes as stored. [default: by the file's name]",
-    "--field": "The field of each JSON Lines or Parquet row that holds the text. [default: text]",
+    "--field": "The field or column of each row that holds the text. [default: text]",
+    "--exclude": "Leave out files and folders that match, such as '*.png'; may be repeated.",
     "--encoding": "The encoding of files that have no BOM. [default: UTF-8]",
     "--errors": "For bytes that do not decode: stop, put U+FFFD, or keep them. [default: strict]",
     "--normalize-newlines": "Turn CRLF and CR into LF.",
@@ -75,7 +73,8 @@ _READING = {
     "--seed": "The seed of all that is random, such as the sample.",
 }
 _KINDS: dict[str, dict[str, Any]] = {
-    "--format": {"type": click.Choice(["auto", "text", "jsonl", "parquet", "raw"])},
+    "--format": {"type": click.Choice(["auto", "text", "jsonl", "json", "csv", "tsv", "parquet", "raw"])},
+    "--exclude": {"multiple": True, "metavar": "PATTERN"},
     "--errors": {"type": click.Choice(["strict", "replace", "keep"])},
     "--normalize-newlines": {"is_flag": True},
     "--skip-bad-rows": {"is_flag": True},
@@ -90,7 +89,7 @@ reading_options = options(
 # %% ../../nbs/tools/cli_options.ipynb #c0312733
 def or_stdin(files: Sequence[str]) -> list[str]:
     "`files`, or standard input if there are none."
-    if not files and sys.stdin.isatty():
+    if not files and sys.stdin and sys.stdin.isatty():
         click.echo("bpe-nb: reading standard input; end it with Ctrl-D", err=True)
     return list(files) or ["-"]
 
@@ -170,26 +169,30 @@ merging_options = options(
 )
 
 # %% ../../nbs/tools/cli_options.ipynb #4d0239fb
-def check_output(out: str, corpus: "Corpus | None" = None, *inputs: str) -> None:
-    "Raise now if `out` cannot be written, or if it is a file of `corpus` or one of `inputs`."
-    from bpe_nb._io.sources import Source, refuse_to_overwrite
+def check_files(outputs: Iterable[str | None], corpora: Iterable["Corpus | None"], *models: str) -> None:
+    "Raise now if one of `outputs` cannot be written, or if it is an input."
+    from bpe_nb._io.corpus import files_of
+    from bpe_nb._io.models import files_behind
+    from bpe_nb._io.outputs import check_outputs
 
-    others = [Source(name, name, None) for name in inputs if os.path.isfile(name)]
-    refuse_to_overwrite(out, [*(corpus._sources if corpus else ()), *others])
-    if os.path.isdir(out) or not os.path.basename(out):
-        raise IsADirectoryError(errno.EISDIR, "The output must be a file, and this is a folder", out)
-    if out != "-" and (os.path.isfile(out) or not os.path.exists(out)):
-        try:
-            TemporaryFile(dir=os.path.dirname(os.path.realpath(out))).close()
-        except OSError as error:
-            raise OSError(error.errno, f"Cannot be written ({error.strerror})", out) from None
+    texts = [path for corpus in corpora if corpus is not None for path in files_of(corpus)]
+    others = [str(path) for model in models for path in files_behind(model)]
+    check_outputs([out for out in outputs if out is not None], [*texts, *others])
+
+
+def warn_of(given: Iterable[str], reason: str) -> None:
+    "Say that the options with these names were given in vain."
+    from bpe_nb._library.messages import warn_unused
+
+    for name in given:
+        warn_unused(name, reason)
 
 # %% ../../nbs/tools/cli_options.ipynb #6cf06737
 def checked_corpus(files: Sequence[str], reading: dict[str, Any], output: str, *inputs: str) -> "Corpus":
     "The corpus in `files`, once we know that the file `output` can be written."
     if output == "-":
         raise click.UsageError("-o needs the name of a file")
-    check_output(output, corpus := corpus_of(files, reading), *inputs)
+    check_files([output], [corpus := corpus_of(files, reading)], *inputs)
     return corpus
 
 

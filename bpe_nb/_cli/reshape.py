@@ -7,15 +7,13 @@ __all__ = ['truncate', 'prune', 'extend']
 
 # %% ../../nbs/tools/cli_reshape.ipynb #91a9a7da
 import json
-import os
-from collections.abc import Iterator, Mapping
-from types import SimpleNamespace
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from bpe_nb._cli.options import (
-    check_output,
+    check_files,
     corpus_of,
     load_tokenizer,
     merging_options,
@@ -24,20 +22,18 @@ from bpe_nb._cli.options import (
     reading_options,
     report,
     running_options,
+    warn_of,
 )
 
 if TYPE_CHECKING:
     from bpe_nb._io.corpus import Corpus
-    from bpe_nb._library.blocks import Chunk
     from bpe_nb._tokenizer import Tokenizer
 
 # %% ../../nbs/tools/cli_reshape.ipynb #f5d07d91
 def _check_files(output: str, table: str | None, corpus: "Corpus | None", model: str) -> None:
-    paths = [output] if table is None else [output, table]
-    if "-" in paths or len({*map(os.path.realpath, paths)}) < len(paths):
+    if "-" in (output, table):
         raise click.UsageError("each output needs the name of a file of its own")
-    for path in paths:
-        check_output(path, corpus, model)
+    check_files([output, table], [corpus], model)
 
 
 def _write(new: "Tokenizer", output: str, table: str | None, ids: Mapping[int, Any]) -> None:
@@ -48,21 +44,6 @@ def _write(new: "Tokenizer", output: str, table: str | None, ids: Mapping[int, A
             file.write(json.dumps(ids).encode() + b"\n")
     new.save(output)
     report(output, f"{new.vocab_size:,} tokens")
-
-# %% ../../nbs/tools/cli_reshape.ipynb #b7044ad7
-def _not_empty(corpus: "Corpus") -> Any:
-    "`corpus` as a source of chunks that raises if it ends without any text."
-    from bpe_nb._io.corpus import describe
-
-    def chunks() -> Iterator["Chunk"]:
-        n_bytes = 0
-        for chunk in corpus.chunks():
-            n_bytes += len(chunk[0])
-            yield chunk
-        if not n_bytes:
-            raise ValueError(f"{describe(corpus)}: empty, so there is no text to go by")
-
-    return SimpleNamespace(chunks=chunks, size=corpus.size)
 
 # %% ../../nbs/tools/cli_reshape.ipynb #19fea1a1
 _output_option = click.option(
@@ -113,7 +94,7 @@ def prune(
     """
     _check_files(output, id_map, corpus := corpus_of(files, given["reading"]), model)
     old = load_tokenizer(model, given["loading"], given["engine"])
-    new = old.pruned(_not_empty(corpus), vocab_size, workers=given["workers"], progress=given["progress"])
+    new = old.pruned(corpus, vocab_size, workers=given["workers"], progress=given["progress"])
     _write(new, output, id_map, new.id_map(old))
 
 # %% ../../nbs/tools/cli_reshape.ipynb #26d9dc67
@@ -136,11 +117,12 @@ def extend(
     if vocab_size is None and (files or not special):
         raise click.UsageError("Missing option '--vocab-size'.")
     corpus = None if vocab_size is None else corpus_of(files, given["reading"])
+    warn_of(given["reading"] if corpus is None else (), "no text is read without --vocab-size")
     _check_files(output, old_ids, corpus, model)
     old = load_tokenizer(model, given["loading"], given["engine"])
     running = {"workers": given["workers"], "progress": given["progress"]}
     new = old.extended(
-        None if corpus is None else _not_empty(corpus),
+        corpus,
         vocab_size,
         special_tokens=special,
         **given["merging"],

@@ -6,7 +6,7 @@
 __all__ = ['count', 'train']
 
 # %% ../../nbs/tools/cli_train.ipynb #8ada5007
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -21,9 +21,6 @@ from bpe_nb._cli.options import (
     scheduler_option,
     special_option,
 )
-
-if TYPE_CHECKING:
-    from bpe_nb._io.corpus import Corpus
 
 # %% ../../nbs/tools/cli_train.ipynb #f7f706b7
 _counting_options = options(
@@ -42,16 +39,9 @@ _counting_options = options(
 )
 
 
-def _settings(counting: dict[str, Any], corpus: "Corpus") -> dict[str, Any]:
+def _settings(counting: dict[str, Any]) -> dict[str, Any]:
     "The options for `count_files`."
-    from bpe_nb._io.counting import saved_counts_in
-    from bpe_nb._io.counts import settings_of
-
-    saved = saved_counts_in(corpus)
-    inherited = dict(zip(("pattern", "special_tokens"), settings_of(saved[0].name))) if saved else {}
-    return (
-        inherited | counting | ({"pattern": pattern_of(counting["pattern"])} if "pattern" in counting else {})
-    )
+    return counting | ({"pattern": pattern_of(counting["pattern"])} if "pattern" in counting else {})
 
 # %% ../../nbs/tools/cli_train.ipynb #0c5186c5
 @click.command()
@@ -71,13 +61,13 @@ def count(
 ) -> None:
     """Count the words in FILES, and save the counts for bpe-nb train.
 
-    FILES are files, folders or globs of text, JSON Lines or Parquet, compressed or not; with none,
+    FILES are files, folders or globs of text, JSON, CSV or Parquet, compressed or not; with none,
     standard input is read. Files of counts among them are added in.
     """
     from bpe_nb._io.counting import count_files
 
     corpus = checked_corpus(files, reading, output)
-    counts = count_files(corpus, client=scheduler, **_settings(counting, corpus), **running)
+    counts = count_files(corpus, client=scheduler, **_settings(counting), **running)
     counts.save(output)
     report(output, f"{len(counts):,} distinct words from {counts.n_bytes:,} bytes of text")
 
@@ -112,14 +102,12 @@ def train(
 ) -> None:
     """Learn a vocabulary from FILES.
 
-    FILES are files, folders or globs of text, JSON Lines or Parquet, compressed or not, or files from
+    FILES are files, folders or globs of text, JSON, CSV or Parquet, compressed or not, or files from
     bpe-nb count; with none, standard input is read. No word spans two files or two rows.
     """
     from bpe_nb._training import train_files
 
     corpus = checked_corpus(files, reading, output)
-    tokenizer = train_files(
-        corpus, vocab_size, client=scheduler, **_settings(counting, corpus), **merging, **given
-    )
+    tokenizer = train_files(corpus, vocab_size, client=scheduler, **_settings(counting), **merging, **given)
     tokenizer.save(output)
     report(output, f"{tokenizer.vocab_size:,} tokens")

@@ -6,13 +6,13 @@
 __all__ = ['APART', 'SPILLED', 'Codebook', 'codebook_of', 'Cache', 'Workspace', 'new_workspace', 'CompiledEncoder']
 
 # %% ../../nbs/engine/09_encoder.ipynb #3dc9526f
-from functools import cached_property, partial
+from functools import partial
 from secrets import randbits
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .kernels import Array, direct, helper, int64, kernel, load8, store8, uint64
+from .kernels import Array, direct, helper, int64, kernel, load8, run_kernel, store8, uint64
 from .merger import LOWER_HALF, NEVER, Rules, Scratch, merge_word, new_rules, new_scratch
 from bpe_nb._engine.scanner import (
     UNMARKED,
@@ -43,6 +43,7 @@ from bpe_nb._engine.table import (
     new_table,
 )
 from .._library.blocks import BLOCK_BYTES, Block
+from .._library.lazy import cached_property
 from .._library.model import Model, missing_byte
 from .._library.packed import Packed, Words
 from .._library.threads import take
@@ -222,7 +223,7 @@ class _BlockEncoder:
     def _run(self, spans: Spans, scanner: Scanner, coin: Coin | None) -> tuple[Array, Array]:
         work, ends = take(self.free, self.make), np.zeros(len(spans.stops) + 1, np.int64)
         sized = work.sized(len(spans.data) + len(spans.stops), coin)
-        n_ids = _encode_spans(spans, scanner, self.book, sized, ends)
+        n_ids = run_kernel(_encode_spans, len(spans.data), spans, scanner, self.book, sized, ends)
         if n_ids < 0:
             raise missing_byte(~n_ids)
         ids = sized.out[:n_ids].copy()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .kernels import Array, helper, int64, kernel, mix, scaled, uint64
+from .kernels import Array, helper, int64, kernel, mix, run_kernel, scaled, uint64
 from .._library.limits import MAX_ID, MAX_MERGES
 from .._stages.encoding import Ranks
 from .._vocabulary.dropout import Coin
@@ -181,6 +181,6 @@ def merge_words(symbols: Array, ends: Array, ranks: Ranks, coin: Coin) -> tuple[
     "The symbols and ends of the merged words."
     symbols, ends = np.array(symbols, np.int32), np.array(ends, np.int64)
     scratch = new_scratch(int(np.diff(ends, prepend=0).max(initial=0)), coin)
-    n_symbols = _merge_words(symbols, ends, rules_of(ranks), scratch)
+    n_symbols = run_kernel(_merge_words, len(symbols), symbols, ends, rules_of(ranks), scratch)
     coin.state = int(scratch.coin[1])
     return symbols[:n_symbols], ends

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import merger
-from .kernels import Array, helper, kernel, load8, prefetch, store8
+from .kernels import Array, helper, kernel, load8, prefetch, run_kernel, store8
 from .merger import Scratch, merge_word, new_scratch, rank_of, rules_of
 from .scanner import BROKEN, read_character
 from bpe_nb._engine.table import (
@@ -183,7 +183,7 @@ class CompiledSegmenter:
         table, room = take(self.free, lambda: new_table(1 << 20, 1 << 23)), len(block) + 1
         ids, out = np.empty(room, np.int32), np.empty(room * (1 + len(joint)) + 16, np.uint8)
         work = Workspace(table, np.empty((BATCH, 5), np.int64), new_scratch(room, coin), ids, joint, out)
-        n_out = _segment(block, self.book, work)
+        n_out = run_kernel(_segment, len(block), block, self.book, work)
         self.free.append(table)
         coin.state = int(work.scratch.coin[1])
         return out[:n_out].tobytes()

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from .counts import by_length
 from .._library.counts import WordCounts, add_counts
-from .._library.learning import warn_caller
+from .._library.messages import warn_caller
 from .._library.packed import Packed
 
 # %% ../../nbs/io/capping.ipynb #9d11cf96

@@ -10,15 +10,16 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .atomic import atomic_write
+from .corpus import Corpus, corpus_and_seed, files_of
 from .fields import brief, read_text
-from .sources import naming, refuse_to_overwrite
+from .outputs import open_output
+from .sources import naming
 from .._library.blocks import expected_bytes
 from bpe_nb._library.characters import (
     as_words,
@@ -29,14 +30,14 @@ from bpe_nb._library.characters import (
     word_blocks,
 )
 from .._library.choosing import checked_engine, use_compiled
+from .._library.lazy import IMPORTING, cached_property
 from .._library.model import FrozenList
 from .._library.segmenting import MARK, PlainSegmenter, Rules
 from .._stages.text import Text, to_bytes, to_text
-from .._vocabulary.dropout import Coin
+from .._vocabulary.dropout import coin_for
 
 if TYPE_CHECKING:
     from bpe_nb._engine.segmenter import CompiledSegmenter
-    from bpe_nb._io.corpus import Corpus
 
 # %% ../../nbs/io/codes.ipynb #65e31eb3
 _SYMBOL = re.compile(r"[^ \r\n\ud800-\udfff]+")
@@ -75,14 +76,14 @@ class _Segmenting(_Merges):
 
     @cached_property
     def _compiled(self) -> "CompiledSegmenter":
-        from bpe_nb._engine.segmenter import CompiledSegmenter
-
+        with IMPORTING:
+            from bpe_nb._engine.segmenter import CompiledSegmenter
         return CompiledSegmenter(self._plain.rules)
 
     def _segmented(
-        self, texts: Any, separator: str, dropout: float, seed: int | None, progress: bool | None
+        self, texts: Any, separator: str, dropout: float | None, seed: int | None, progress: bool | None
     ) -> Iterator[bytes]:
-        coin, joint = Coin(dropout, seed), to_bytes(separator) + b" "
+        coin, joint = coin_for(dropout, seed), to_bytes(separator) + b" "
         if re.search(rb"[\r\n]", joint):
             raise ValueError("the separator cannot hold a line end")
         may_compile, n_bytes, expected = (
@@ -103,7 +104,7 @@ class Codes(_Segmenting):
     """
 
     def segment(
-        self, text: Text, *, separator: str = "@@", dropout: float = 0.0, seed: int | None = None
+        self, text: Text, *, separator: str = "@@", dropout: float | None = None, seed: int | None = None
     ) -> str:
         """`text`, line for line, with `separator` and a space wherever a word is cut.
 
@@ -117,17 +118,21 @@ class Codes(_Segmenting):
         out: str | os.PathLike[str],
         *,
         separator: str = "@@",
-        dropout: float = 0.0,
+        dropout: float | None = None,
         seed: int | None = None,
         progress: bool | None = None,
+        **reading: Any,
     ) -> None:
-        "Like `segment`, from a file or a `Corpus` to the UTF-8 file `out`, in flat memory."
-        from bpe_nb._io.corpus import as_corpus
+        """Like `segment`, from a file or a `Corpus` to the UTF-8 file `out`, in flat memory.
 
-        corpus = as_corpus(path)
-        refuse_to_overwrite(out, corpus._sources)
-        with atomic_write(out) as file:
-            file.writelines(self._segmented(corpus, separator, dropout, seed, progress))
+        The `reading` options are those of `Corpus`.
+        """
+        is_random = dropout is not None
+        corpus, seed = corpus_and_seed(path, reading | {"seed": seed}, is_random, self.segment_file)
+        with open_output(out, files_of(corpus)) as file:
+            file.writelines(
+                self._segmented(corpus, separator, dropout, seed if is_random else None, progress)
+            )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         "Write a codes file that subword-nmt reads. If that fails, a file already at `path` stays whole."

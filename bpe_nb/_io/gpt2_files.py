@@ -37,7 +37,7 @@ def _unmade(ids: Mapping[str, int], merges: list[list[str]], declared: Collectio
         if joined and not re.fullmatch(r"<.+>|\[.+\]", text):
             raise ValueError(
                 f"no merge makes the token {brief(text)}: the merges are cut short or belong to another"
-                " vocabulary (if it is a special token, name it in special_tokens)"
+                " vocabulary (if it is a special token, name it in `special_tokens=...`)"
             )
     unused = r"madeupword\d+|<\|endoftext\|>" if "madeupword0000" in ids else ""
     return [text for text in unmade if not re.fullmatch(unused, text)]

@@ -8,8 +8,9 @@ __all__ = ['hub_name', 'download']
 # %% ../../nbs/io/hub.ipynb #6c8f0809
 import os
 import re
-from importlib.util import find_spec
 from pathlib import Path
+
+from .._library.lazy import import_extra
 
 # %% ../../nbs/io/hub.ipynb #f66fdd05
 _PART = r"\w[\w.-]*"
@@ -64,10 +65,7 @@ def _explained(name: str, status: int | None, error: Exception) -> OSError:
 # %% ../../nbs/io/hub.ipynb #767d5102
 def download(name: str, revision: str | None) -> Path:
     "A local file from which the tokenizer of that repository can be loaded."
-    if find_spec("huggingface_hub") is None:
-        raise ImportError(
-            f'{name} is not a local path, and loading from the hub needs `pip install ".[hub]"`'
-        )
+    import_extra("huggingface_hub", f"{name} is not a local path, and the hub", "hub", "huggingface_hub")
     try:
         if found := _fetch(name, revision, "tokenizer.json"):
             return found

@@ -20,7 +20,7 @@ from bpe_nb._io.huggingface_steps import (
     unsupported,
 )
 from .spelling import from_gpt2
-from .._library.learning import warn_caller
+from .._library.messages import warn_caller
 from .._library.model import Model
 
 # %% ../../nbs/io/huggingface.ipynb #3a6490e5

@@ -12,14 +12,16 @@ import warnings
 from collections.abc import Iterable, Iterator
 from io import BytesIO
 from itertools import chain
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from .archives import compression_of
 from .sources import peek
-from .text_files import read_text
+from .text_files import other_kind, read_text
 from .._library.encoder import Encoded
+from .._library.messages import warn_caller, warn_unused
 
 # %% ../../nbs/io/ids.ipynb #0ce3bb09
 DTYPES = {"uint16": "<u2", "uint32": "<u4"}
@@ -48,6 +50,8 @@ def npy_header(dtype: str, n_ids: int) -> bytes:
 
 def write_binary(file: BinaryIO, arrays: Iterable[Ids], dtype: str, npy: bool) -> int:
     "Write `arrays` as one, and return its length."
+    if npy and not file.seekable():
+        raise ValueError("a .npy file cannot be written to a pipe; write a .bin file")
     file.write(bytes(NPY_HEADER_BYTES if npy else 0))
     n_ids = 0
     for ids in arrays:
@@ -88,7 +92,7 @@ def _binary_ids(
         )
 
 # %% ../../nbs/io/ids.ipynb #25fe879c
-def _npy_ids(chunks: Iterable[bytes]) -> Iterator[Ids]:
+def _npy_ids(chunks: Iterable[bytes], asked: str | None) -> Iterator[Ids]:
     head, chunks = peek(chunks, 1 << 16)
     file = BytesIO(head)
     npy: Any = np.lib.format  # older NumPy has no types for it
@@ -105,6 +109,8 @@ def _npy_ids(chunks: Iterable[bytes]) -> Iterator[Ids]:
         raise ValueError(
             f"ids must be integers, row by row; this array holds {dtype}{' by columns' * by_columns}"
         )
+    if asked not in (None, dtype.name):
+        warn_unused("dtype", f"the file says that it holds {dtype.name}")
     return _binary_ids(chain([next(chunks)[file.tell() :]], chunks), dtype, math.prod(shape))
 
 # %% ../../nbs/io/ids.ipynb #8835aef3
@@ -127,23 +133,43 @@ def _decimal_ids(chunks: Iterable[bytes]) -> Iterator[Ids]:
             yield np.fromstring(whole, np.int64, sep=" ")
 
 # %% ../../nbs/io/ids.ipynb #2e1aec4b
+def _not_bare(head: bytes, dtype: str) -> str | None:
+    "What a file that begins with `head` looks like, if not an array of `dtype`."
+    if what := other_kind(head):
+        return what
+    if (kind := compression_of(head)) and (kind != "gzip" or head[2:3] == b"\x08"):
+        return f"{kind} data; unpack it"
+    if re.fullmatch(rb"(?=.{4})\[?[0-9]+([, \r\n]+[0-9]+)+[\]\s,]*", head, re.DOTALL):
+        return "decimal ids; give the file a name that ends in .txt"
+    if len(set(head)) > 8 and not re.search(
+        r"[\x00-\x08\x0e-\x1f\ufffd]", head[:-3].decode(errors="replace")
+    ):
+        return "text"
+    for wider, size in [("int64, which a .npy file can hold", 8), ("uint32; say `dtype='uint32'`", 4)]:
+        fits = len(head) % size == 0 and len(head) >= size**2 // 4 and size > np.dtype(dtype).itemsize
+        if fits and any(head) and not np.frombuffer(head, np.uint8).reshape(-1, size)[:, size // 2 :].any():
+            return wider
+    return None
+
+# %% ../../nbs/io/ids.ipynb #8ba3cb5a
 def read_ids(
-    chunks: Iterable[bytes], bare_type: str | None = None, guessed: bool = False, npy: bool = False
+    chunks: Iterable[bytes],
+    bare_type: str | None = None,
+    told_by: Literal["guess", "user", "manifest"] = "user",
+    npy: bool = False,
 ) -> Iterator[Ids]:
     "The ids in a file: NumPy's format, or else a bare array of `bare_type`, or else text."
     head, chunks = peek(chunks, 4096)
     if npy or head.startswith(b"\x93NUMPY"):
-        return _npy_ids(chunks)
+        return _npy_ids(chunks, bare_type if told_by == "user" else None)
     if bare_type is None:
+        if what := other_kind(head) or (compression_of(head) and "compressed; unpack it"):
+            raise ValueError(f"not a file of ids: it is {what}")
         if b"\0" in head and not head.startswith((b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")):
             raise ValueError("not decimal ids; for a bare array say `dtype='uint16'` or `dtype='uint32'`")
-        return _decimal_ids(read_text(chunks, "the ids", errors="keep"))
-    if (
-        guessed
-        and bare_type == "uint16"
-        and len(head) % 4 == 0
-        and any(head)
-        and not any(head[2::4] + head[3::4])
-    ):
-        raise ValueError("this looks like uint32; say `dtype='uint32'`, or `dtype='uint16'` if it is not")
+        return _decimal_ids(read_text(chunks, "the ids", errors="replace"))
+    if told_by != "manifest" and (what := _not_bare(head, bare_type)):
+        if told_by == "guess":
+            raise ValueError(f"this looks like {what} (if it does hold ids, say `dtype='{bare_type}'`)")
+        warn_caller(f"the ids are read as {bare_type}, but this looks like {what}")
     return _binary_ids(chunks, np.dtype(DTYPES[bare_type]))

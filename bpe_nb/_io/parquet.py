@@ -9,9 +9,10 @@ __all__ = ['read_parquet']
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from .json_lines import BadRows, fields_present
+from .rows import ReadingLog, fields_present
 from .sources import CHUNK_BYTES
 from .text_files import ERROR_HANDLERS, undecodable
+from .._library.lazy import import_extra
 
 # %% ../../nbs/io/parquet.ipynb #997827a2
 _TEXT_TYPES = {"string", "large_string", "string_view", "binary", "large_binary", "binary_view", "null"}
@@ -33,16 +34,16 @@ def _batch_rows(metadata: Any) -> int:
     return min(128, 1 + CHUNK_BYTES // max(row_bytes, 1))
 
 # %% ../../nbs/io/parquet.ipynb #34cb27f1
+_MODULES = ("pyarrow.parquet", "pyarrow")
+
+
 def _values(
     file: IO[bytes], name: str, field: str, on_share: Callable[[float], object]
 ) -> Iterator[bytes | None]:
     "The values in one column. `on_share` hears what share of the rows has been read."
+    parquet, pyarrow = (import_extra(each, "reading Parquet", "parquet", "pyarrow") for each in _MODULES)
     try:
-        import pyarrow.parquet
-    except ImportError:
-        raise ImportError('reading Parquet needs the parquet extra: pip install ".[parquet]"') from None
-    try:
-        table = pyarrow.parquet.ParquetFile(
+        table = parquet.ParquetFile(
             file, buffer_size=CHUNK_BYTES, pre_buffer=False, page_checksum_verification=True
         )
         if not (problem := _column_problem(table.schema_arrow, field)):
@@ -70,7 +71,7 @@ def read_parquet(
     file: IO[bytes],
     name: str,
     field: str,
-    bad_rows: BadRows,
+    log: ReadingLog,
     encoding: str | None = None,
     errors: str = "strict",
     on_share: Callable[[float], object] = lambda share: None,
@@ -78,9 +79,10 @@ def read_parquet(
     "The document in each row of the file called `name`."
     for number, value in enumerate(_values(file, name, field, on_share), 1):
         if value is None:
-            bad_rows.add(f"{name}, row {number}: field {field!r} is null, not text")
+            log.bad_row(f"{name}, row {number}: field {field!r} is null, not text")
             continue
         try:
             yield _as_utf8(value, encoding, errors)
+            log.any_read = True
         except UnicodeDecodeError as error:
-            bad_rows.add(f"{name}, row {number}: {undecodable(error.start, encoding or 'utf-8')}")
+            log.bad_row(f"{name}, row {number}: {undecodable(error.start, encoding or 'utf-8')}")

@@ -19,6 +19,7 @@ from .model_file import write_model
 from .._library.blocks import Block
 from .._library.encoder import Encoded
 from .._library.limits import whole_number
+from .._library.model import template_ids
 
 if TYPE_CHECKING:
     from bpe_nb._tokenizer import Tokenizer
@@ -52,7 +53,7 @@ def make_recipe(
 ) -> Recipe:
     model = tokenizer._model
     named = {**model.added_tokens, **model.special_tokens}
-    before, after = ([named[text] for text in side] if template else [] for side in model.quirks.template)
+    before, after = template_ids(model) if template else ([], [])
     if isinstance(end_of_document, str):
         if end_of_document not in named:
             known = ", ".join(map(repr, list(named)[:8])) or "none"

@@ -23,9 +23,9 @@ from .atomic import atomic_write
 from .corpus import Corpus, read_corpus, stored_size
 from .fields import parse_json
 from .ids import Ids, write_binary
-from .json_lines import BadRows
 from .reading import OnRead
 from .recipes import Recipe, framed
+from .rows import ReadingLog
 from .sampling import passages
 from .shard_folders import UNFINISHED, shard_is_whole
 from .sources import naming
@@ -82,13 +82,13 @@ class Job:
     settings: Json
 
     def shards(
-        self, number: int, part: Corpus, bad_rows: BadRows, on_read: OnRead
+        self, number: int, part: Corpus, log: ReadingLog, on_read: OnRead
     ) -> Iterator[tuple[str, ShardText]]:
         "The name and text of each shard of the part with that `number`."
         size, at_start = min(BLOCK_BYTES, max(self.settings["shard_bytes"] // 2, 16)), True
-        text = blocks(
-            passages(read_corpus(part, bad_rows, on_read), size), self.recipe.tokenizer._model.splitter, size
-        )
+        splitter = self.recipe.tokenizer._model.splitter
+        chunks = passages(read_corpus(part, log, on_read), size)
+        text = blocks(chunks, splitter.ordinary if self.recipe.ordinary else splitter, size)
         for shard, pairs in groupby(_numbered(text, self.settings["shard_bytes"]), lambda pair: pair[0]):
             shard_text = ShardText((block for _, block in pairs), at_start)
             yield f"{number:05}-{shard:05}{self.settings['suffix']}", shard_text
@@ -118,7 +118,7 @@ def read_receipt(job: Job, name: str) -> Json | None:
 
 
 def _write_receipt(job: Job, name: str, **content: Any) -> None:
-    with atomic_write(job.folder / UNFINISHED / f"{name}.json") as file:
+    with atomic_write(job.folder / UNFINISHED / f"{name}.json", tidy=False) as file:
         file.write(json.dumps(job.settings | content).encode())
 
 
@@ -144,7 +144,10 @@ def _write_shard(job: Job, name: str, text: ShardText, encode: Encode) -> Json:
             n_before += len(ids)
             yield ids
 
-    with atomic_write(ends_path(job, name)) as ends_file, atomic_write(job.folder / name) as file:
+    with (
+        atomic_write(ends_path(job, name), tidy=False) as ends_file,
+        atomic_write(job.folder / name, tidy=False) as file,
+    ):
         n_ids = write_binary(file, arrays(ends_file), job.recipe.dtype, npy=name.endswith(".npy"))
         shard = {"file": name, "n_ids": n_ids, "n_documents": ends_file.tell() // 8, "text": text.checksum()}
     _write_receipt(job, name, shard=shard)
@@ -161,14 +164,14 @@ def _stamp(part: Corpus) -> str | None:
 # %% ../../nbs/io/shard_writing.ipynb #263ebbe1
 def write_part(
     job: Job, number: int, part: Corpus, encode: Encode, on_read: OnRead
-) -> tuple[list[Json], BadRows]:
+) -> tuple[list[Json], ReadingLog]:
     "See that the part with that `number` is in shards. Return their entries, and the bad rows."
     stamp, done = _stamp(part), read_receipt(job, f"{number:05}")
     if stamp and done and done["stamp"] == stamp and all(_is_whole(job, shard) for shard in done["shards"]):
         on_read(stored_size(part) or 0)
-        return done["shards"], BadRows(**done["bad_rows"])
-    shards, bad_rows = [], BadRows(part._reading.skip_bad_rows)
-    for name, text in job.shards(number, part, bad_rows, on_read):
+        return done["shards"], ReadingLog(**done["log"])
+    shards, log = [], ReadingLog(part._reading.skip_bad_rows)
+    for name, text in job.shards(number, part, log, on_read):
         receipt = read_receipt(job, name)
         if receipt is None or not _is_whole(job, receipt["shard"]):
             shards.append(_write_shard(job, name, text, encode))
@@ -176,5 +179,5 @@ def write_part(
             shards.append(receipt["shard"])
         else:
             raise job.refusal(f"other text than the inputs now give, from {name} on")
-    _write_receipt(job, f"{number:05}", stamp=stamp, shards=shards, bad_rows=asdict(bad_rows))
-    return shards, bad_rows
+    _write_receipt(job, f"{number:05}", stamp=stamp, shards=shards, log=asdict(log))
+    return shards, log

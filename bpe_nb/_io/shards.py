@@ -8,10 +8,9 @@ __all__ = ['encode_files']
 # %% ../../nbs/io/shards.ipynb #6f55372f
 import json
 import os
+import re
 import shutil
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -21,12 +20,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .atomic import atomic_write
-from .cluster import batches, cluster_map, connected, workers_can_read
+from .atomic import atomic_write, clear_leftovers, locked
+from .cluster import batches, cluster_map, connected, local_workers, workers_can_read
 from .corpus import Corpus, as_corpus, parts_of, stored_size, with_sources
-from .json_lines import BadRows
-from .reading import OnRead
+from .reading import OnRead, report
 from .recipes import Recipe, fingerprint, make_recipe
+from .rows import ReadingLog
 from bpe_nb._io.shard_folders import (
     FORMAT,
     INDEX,
@@ -43,33 +42,16 @@ from .._library.blocks import Block
 from .._library.encoder import Encoded
 from .._library.limits import whole_number
 from .._library.progress import bar
-from .._library.threads import resolve_workers
 
 if TYPE_CHECKING:
     from bpe_nb._tokenizer import Tokenizer
 
 # %% ../../nbs/io/shards.ipynb #bbee3705
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
+_OURS = f"{re.escape(MANIFEST)}|{re.escape(INDEX)}|{SHARD_NAME.pattern}"
 
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if isinstance(error, BlockingIOError):
-                raise OSError(f"another run is writing to {folder.name}") from None
-        yield
-    finally:
-        os.close(handle)
 
-# %% ../../nbs/io/shards.ipynb #128f2d66
 def _is_ours(name: str) -> bool:
-    return name in (MANIFEST, INDEX) or bool(SHARD_NAME.fullmatch(name))
+    return bool(re.fullmatch(_OURS, name))
 
 
 def _without_outputs(corpus: Corpus, folder: Path) -> Corpus:
@@ -79,8 +61,8 @@ def _without_outputs(corpus: Corpus, folder: Path) -> Corpus:
 
 # %% ../../nbs/io/shards.ipynb #e179b891
 def _clear_leftovers(folder: Path) -> None:
-    half_written = [path for path in folder.glob(".*.partial") if _is_ours(path.name[1:].rsplit(".", 2)[0])]
-    for path in [*half_written, *(folder / UNFINISHED).glob("*.alive")]:
+    clear_leftovers(folder, _OURS)
+    for path in (folder / UNFINISHED).glob("*.alive"):
         path.unlink(missing_ok=True)
 
 
@@ -94,7 +76,7 @@ def _prepare(job: Job) -> None:
     _clear_leftovers(job.folder)
 
 # %% ../../nbs/io/shards.ipynb #2a6e6003
-def _write_on_worker(shared: tuple[Job, str], numbered: tuple[int, Corpus]) -> tuple[list[Json], BadRows]:
+def _write_on_worker(shared: tuple[Job, str], numbered: tuple[int, Corpus]) -> tuple[list[Json], ReadingLog]:
     job, sign_of_life = shared
     return write_part(job, *numbered, job.recipe.encode, on_read=lambda n_bytes: os.stat(sign_of_life))
 
@@ -109,7 +91,7 @@ def _encode_on_cluster(client: Any, recipe: Recipe, text: Iterable[Block]) -> It
 # %% ../../nbs/io/shards.ipynb #b578e967
 def _write_parts(
     job: Job, parts: list[Corpus], client: Any, workers: int, on_read: OnRead
-) -> Iterator[tuple[list[Json], BadRows]]:
+) -> Iterator[tuple[list[Json], ReadingLog]]:
     with (
         connected(client) as client,
         NamedTemporaryFile(suffix=".alive", dir=job.folder / UNFINISHED) as sign_of_life,
@@ -150,12 +132,10 @@ def _finish(job: Job, shards: list[Json]) -> None:
         manifest.write(json.dumps(content, indent=1).encode() + b"\n")
 
 # %% ../../nbs/io/shards.ipynb #c2f63ff6
-def _check_finished(job: Job, parts: list[Corpus], bad_rows: BadRows, on_read: OnRead) -> None:
+def _check_finished(job: Job, parts: list[Corpus], log: ReadingLog, on_read: OnRead) -> None:
     manifest = read_manifest(job.folder)
     job.check_settings(manifest)
-    named = chain.from_iterable(
-        job.shards(number, part, bad_rows, on_read) for number, part in enumerate(parts)
-    )
+    named = chain.from_iterable(job.shards(number, part, log, on_read) for number, part in enumerate(parts))
     found = ((name, text.checksum()) for name, text in named)
     recorded = ((shard["file"], shard.get("text")) for shard in manifest["shards"])
     if any(ours != theirs for ours, theirs in zip_longest(found, recorded)):
@@ -163,19 +143,22 @@ def _check_finished(job: Job, parts: list[Corpus], bad_rows: BadRows, on_read: O
 
 
 def _run(job: Job, corpus: Corpus, client: Any, workers: int, progress: bool | None) -> None:
-    parts, bad_rows = parts_of(corpus, job.settings["shard_bytes"]), BadRows(corpus._reading.skip_bad_rows)
-    with _locked(job.folder), bar(progress, "Encoding", stored_size(corpus)) as shown:
+    parts, log = parts_of(corpus, job.settings["shard_bytes"]), ReadingLog(corpus._reading.skip_bad_rows)
+    with locked(job.folder) as is_free, bar(progress, "Encoding", stored_size(corpus)) as shown:
+        if not is_free:
+            raise OSError(f"another run is writing to {job.folder.name}")
         if (job.folder / MANIFEST).exists():
-            _check_finished(job, parts, bad_rows, shown.update)
+            _check_finished(job, parts, log, shown.update)
+            report(log, corpus._reading)
         else:
             _prepare(job)
             shards = []
-            for written, skipped in _write_parts(job, parts, client, workers, shown.update):
+            for written, part_log in _write_parts(job, parts, client, workers, shown.update):
                 shards += written
-                bad_rows.absorb(skipped)
+                log.absorb(part_log)
+            report(log, corpus._reading)  # before the manifest, since it may find that nothing was read
             _finish(job, shards)
         shutil.rmtree(job.folder / UNFINISHED, ignore_errors=True)
-    bad_rows.report()
 
 # %% ../../nbs/io/shards.ipynb #173de3fb
 def encode_files(
@@ -198,7 +181,7 @@ def encode_files(
     if suffix not in (".bin", ".npy"):
         raise ValueError(f"the suffix of a shard must be '.bin' or '.npy', not {suffix!r}")
     corpus, recipe = (
-        as_corpus(paths, **reading),
+        as_corpus(paths, reading, encode_files),
         make_recipe(tokenizer, dtype, end_of_document, ordinary, template),
     )
     settings = {
@@ -210,7 +193,7 @@ def encode_files(
         "ids_before_document": recipe.before,
         "ids_after_document": recipe.after,
     }
-    job, workers = Job(recipe, Path(os.path.abspath(folder)), settings), resolve_workers(workers)
+    job, workers = Job(recipe, Path(os.path.abspath(folder)), settings), local_workers(workers, client)
     os.makedirs(folder, exist_ok=True)
     _run(job, _without_outputs(corpus, job.folder), client, workers, progress)
     return TokenFiles(folder)

@@ -7,23 +7,22 @@ __all__ = ['encode_file', 'decode_file']
 
 # %% ../../nbs/io/token_files.ipynb #cb38c610
 import os
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
-from .atomic import atomic_write
-from .corpus import Corpus, as_corpus, read_corpus, stored_size
+from .corpus import Corpus, corpus_and_seed, files_of, read_corpus, stored_size
 from .ids import checked_type, read_ids, write_binary, write_decimal
-from .json_lines import BadRows
+from .outputs import is_stream, open_output
+from .reading import report
 from .recipes import Recipe, fingerprint, framed, make_recipe
+from .rows import ReadingLog
 from .shard_folders import INDEX, MANIFEST, TokenFiles
-from .sources import PathName, Paths, Source, find_sources, naming, read_bytes, refuse_to_overwrite
+from .sources import PathName, Paths, Source, find_sources, naming, read_bytes
 from .._library.encoder import Encoded
-from .._library.learning import warn_caller
+from .._library.messages import warn_caller, warn_unused
 from .._library.progress import bar
 from .._library.threads import resolve_workers
 from .._vocabulary.dropout import Coin
@@ -31,22 +30,17 @@ from .._vocabulary.dropout import Coin
 if TYPE_CHECKING:
     from bpe_nb._tokenizer import Tokenizer
 
-# %% ../../nbs/io/token_files.ipynb #b79c4821
-def _opened(out: PathName, sources: Iterable[Source]) -> AbstractContextManager[BinaryIO]:
-    refuse_to_overwrite(out, sources)
-    return nullcontext(sys.stdout.buffer) if out == "-" else atomic_write(out, durable=os.path.exists(out))
-
 # %% ../../nbs/io/token_files.ipynb #072136f1
 def _encoded(
     corpus: Corpus, recipe: Recipe, coin: Coin, workers: int, progress: bool | None
 ) -> Iterator[Encoded]:
-    bad_rows = BadRows(corpus._reading.skip_bad_rows)
+    log = ReadingLog(corpus._reading.skip_bad_rows)
     with bar(progress, "Encoding", stored_size(corpus)) as shown:
-        text, encoder = read_corpus(corpus, bad_rows, shown.update), recipe.tokenizer._encoder
+        text, encoder = read_corpus(corpus, log, shown.update), recipe.tokenizer._encoder
         yield from framed(
             encoder.encode_chunks(text, coin, workers=workers, special=not recipe.ordinary), recipe
         )
-    bad_rows.report()
+    report(log, corpus._reading)
 
 # %% ../../nbs/io/token_files.ipynb #21d8e872
 def encode_file(
@@ -58,43 +52,45 @@ def encode_file(
     end_of_document: int | str | None = None,
     ordinary: bool = False,
     template: bool = False,
-    dropout: float = 0.0,
+    dropout: float | None = None,
     workers: int | None = None,
     progress: bool | None = None,
     **reading: Any,
 ) -> int:
     "Write the ids of a corpus to one file, and return their number."
-    if (suffix := ".txt" if out == "-" else Path(out).suffix.lower()) not in (".bin", ".npy", ".txt"):
+    if (suffix := Path(out).suffix.lower() or ".txt" * is_stream(out)) not in (".bin", ".npy", ".txt"):
         raise ValueError(
             f"{out}: a file of ids must end in .bin (a bare array), .npy (NumPy) or .txt (decimal)"
         )
-    corpus, recipe = (
-        as_corpus(path, **reading),
-        make_recipe(tokenizer, dtype, end_of_document, ordinary, template),
-    )
-    encoded = _encoded(
-        corpus, recipe, Coin(dropout, corpus._reading.seed), resolve_workers(workers), progress
-    )
-    with _opened(out, corpus._sources) as file:
+    corpus, seed = corpus_and_seed(path, reading, dropout is not None, encode_file)
+    recipe = make_recipe(tokenizer, dtype, end_of_document, ordinary, template)
+    if dtype is not None and suffix == ".txt":
+        warn_unused("dtype", "the ids are written in decimal, and not to a .bin or .npy file")
+    coin = Coin(0 if dropout is None else dropout, seed)
+    encoded = _encoded(corpus, recipe, coin, resolve_workers(workers), progress)
+    with open_output(out, files_of(corpus)) as file:
         if suffix == ".txt":
             return write_decimal(file, encoded)
         return write_binary(file, (ids for ids, _ in encoded), recipe.dtype, npy=suffix == ".npy")
 
 # %% ../../nbs/io/token_files.ipynb #93d25e60
 def _id_sources(
-    tokenizer: "Tokenizer", path: Paths, out: PathName, dtype: DTypeLike | None
-) -> tuple[list[Source], str | None]:
-    "The files to decode, and the type of a bare array if that is known."
+    tokenizer: "Tokenizer", path: Paths, dtype: DTypeLike | None
+) -> tuple[list[Source], str | None, list[Path]]:
+    "The files to decode, the type of a bare array if that is known, and the files that describe shards."
     if not (isinstance(path, str | os.PathLike) and os.path.isdir(path)):
         paths = [*path] if isinstance(path, Iterable) and not isinstance(path, str | bytes) else [path]
+        paths = sorted(paths, key=str) if isinstance(path, set | frozenset) else paths
         if folder := next(filter(os.path.isdir, paths), None):
             raise ValueError(f"{folder}: a folder of shards must be decoded by itself, and not in a list")
-        return find_sources(paths), None if dtype is None else checked_type(dtype)
+        return find_sources(paths), None if dtype is None else checked_type(dtype), []
     files = TokenFiles(path)
     if files._manifest.get("model") != fingerprint(tokenizer):
         warn_caller(f"{path} was encoded with another model")
-    refuse_to_overwrite(out, find_sources([files.folder / MANIFEST, files.folder / INDEX]))
-    return find_sources(files.paths) if files.paths else [], files.dtype.name
+    if dtype is not None and checked_type(dtype) != files.dtype.name:
+        warn_unused("dtype", f"the manifest says that the shards hold {files.dtype.name}")
+    records = [files.folder / MANIFEST, files.folder / INDEX]
+    return find_sources(files.paths) if files.paths else [], files.dtype.name, records
 
 # %% ../../nbs/io/token_files.ipynb #009f3ee9
 def decode_file(
@@ -106,17 +102,17 @@ def decode_file(
     progress: bool | None = None,
 ) -> int:
     "Write the bytes that some files of ids stand for, and return their number."
-    (sources, known_type), n_bytes = _id_sources(tokenizer, path, out, dtype), 0
+    (sources, known_type, records), n_bytes = _id_sources(tokenizer, path, dtype), 0
+    told_by: Any = "manifest" if records else "user" if known_type else "guess"
+    inputs: list[PathName] = [*records, *(source.path or "-" for source in sources)]
     total = sum(source.size or 0 for source in sources) or None
-    with _opened(out, sources) as file, bar(progress, "Decoding", total) as shown:
+    with open_output(out, inputs) as file, bar(progress, "Decoding", total) as shown:
         for source in sources:
             suffix = Path(source.name).suffix.lower()
             guess = tokenizer._model.id_type if suffix == ".bin" else None
             chunks = read_bytes(source, shown.update)
             with naming(source.name):
-                for ids in read_ids(
-                    chunks, known_type or guess, guessed=not known_type, npy=suffix == ".npy"
-                ):
+                for ids in read_ids(chunks, known_type or guess, told_by, npy=suffix == ".npy"):
                     for start in range(0, len(ids), 1 << 16):
                         n_bytes += file.write(tokenizer.decode_bytes(ids[start : start + (1 << 16)]))
     return n_bytes

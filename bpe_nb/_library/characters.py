@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from .blocks import BLOCK_BYTES, chunks_of, expected_bytes
+from .blocks import BLOCK_BYTES, chunks_of, expected_bytes, warn_if_path
 from .choosing import checked_engine
-from .engines import merge_steps
-from .learning import warn_caller
+from .engines import TokensTooLong, merge_steps
 from .limits import MAX_WORD_BYTES, whole_number
+from .messages import warn_caller
 from .packed import Words
 from .progress import bar
 from .._stages.counting import Pair
@@ -60,6 +60,7 @@ def word_blocks(texts: Any, progress: bool | None = False, size: int = BLOCK_BYT
 # %% ../../nbs/library/characters.ipynb #ff45e65c
 def count_split(texts: Any, split: Callable[[str], Iterable[str]], progress: bool | None) -> Counter[str]:
     "How often each word occurs, in order of first appearance."
+    warn_if_path(texts)
     counts: Counter[str] = Counter()
     for block in word_blocks(texts, progress):
         counts.update(split(to_text(block)))
@@ -76,7 +77,7 @@ def as_words(words: Collection[str], counts: Iterable[int], ids: Mapping[str, in
 # %% ../../nbs/library/characters.ipynb #67a0d94e
 def check_options(n_merges: int, min_frequency: int, tie_break: str, engine: str) -> None:
     whole_number(n_merges, "n_merges", least=0)
-    whole_number(min_frequency, "min_frequency", least=1)
+    whole_number(min_frequency, "min_frequency", least=0)
     checked_engine(engine)
     if tie_break not in TIE_BREAKS:
         raise ValueError(f"unknown tie_break {tie_break!r:.60}: choose from {', '.join(TIE_BREAKS)}")
@@ -93,15 +94,18 @@ def learn_pairs(
 ) -> list[Pair]:
     "The pairs of ids to merge, where merge i makes id `len(spellings) + i`."
 
+    cause = "the pairs ran out" if min_frequency <= 1 else f"no other pair occurs {min_frequency} times"
+
     def steps() -> Iterator[Merge]:
-        for merge in merge_steps(words, [text.encode() for text in spellings], tie_break, None, engine):
-            done.update(1)
-            yield merge
+        nonlocal cause
+        try:
+            yield from done.watch(merge_steps(words, [*map(str.encode, spellings)], tie_break, None, engine))
+        except TokensTooLong as limit:
+            cause = f"{limit}; to keep tokens short, set `min_frequency={max(min_frequency, 1) + 1}`"
 
     with bar(progress, "Merging", n_merges, unit=" merges") as done:
         merges = take_merges(steps(), n_merges, min_frequency=min_frequency)
     if len(merges) < n_merges:
-        cause = "the pairs ran out" if min_frequency == 1 else f"no other pair occurs {min_frequency} times"
         warn_caller(f"learned {len(merges):,} of {n_merges:,} merges: {cause}")
     return [(merge.left, merge.right) for merge in merges]
 

@@ -50,7 +50,7 @@ def checked_engine(engine: str) -> str:
 @cache
 def _on_disk(module: str) -> bool:
     folder = kernel_folder()
-    return folder is not None and any(folder.glob(f"*/{module}.*.nbc"))
+    return folder is not None and any(folder.glob(f"{module}.*.kernel"))
 
 
 def use_compiled(engine: str, module: str, n_bytes: int) -> bool:

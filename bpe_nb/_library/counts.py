@@ -9,15 +9,16 @@ __all__ = ['WordCounts', 'count_parts', 'count_blocks', 'count_texts', 'counts_o
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import chain
 from math import inf
 from typing import Any
 
 import numpy as np
 
-from .blocks import Block, blocks, chunks_of, expected_bytes
+from .blocks import Block, blocks, chunks_to_learn_from, expected_bytes
 from .choosing import look_ahead, use_compiled
+from .lazy import IMPORTING, cached_property
 from .limits import whole_number
 from .model import FrozenDict
 from .packed import Packed
@@ -31,7 +32,7 @@ class WordCounts(Mapping[bytes, int]):
     """How often each word occurs: a read-only mapping of `bytes` to `int`, made by `count_files`.
 
     `pattern` and `special_counts` (special token -> occurrences) record how the text was split.
-    Counts with the same settings add up with `+`. Train from them with `train_counts`.
+    Counts with the same settings add up with `+`, and no others are equal. `train_counts` learns from them.
     """
 
     def __init__(self, packed: Packed, pattern: str | None, special_counts: Mapping[str, int]) -> None:
@@ -49,6 +50,14 @@ class WordCounts(Mapping[bytes, int]):
 
     def __len__(self) -> int:
         return len(self.packed.ends)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, WordCounts) and self._settings() != other._settings():
+            return False
+        return super().__eq__(other)
+
+    def _settings(self) -> tuple[str | None, list[tuple[str, int]]]:
+        return self.pattern, list(self.special_counts.items())
 
     def __add__(self, other: "WordCounts") -> "WordCounts":
         return add_counts([self, other]) if isinstance(other, WordCounts) else NotImplemented
@@ -69,8 +78,8 @@ class WordCounts(Mapping[bytes, int]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         "Write the counts to a file that `load_counts` reads."
-        from bpe_nb._io.counts import save_counts
-
+        with IMPORTING:
+            from bpe_nb._io.counts import save_counts
         save_counts(self, path)
 
 # %% ../../nbs/library/counts.ipynb #0aa2fb0a
@@ -97,8 +106,8 @@ def count_parts(
     workers = resolve_workers(workers)
     n_bytes, blocks = look_ahead(blocks)
     if use_compiled(engine, "counter", n_bytes):
-        from bpe_nb._engine.counter import count_compiled
-
+        with IMPORTING:
+            from bpe_nb._engine.counter import count_compiled
         parts = count_compiled(blocks, splitter, workers, max_words)
     else:
         parts = _count_plain(blocks, splitter, max_words)
@@ -120,7 +129,7 @@ def count_texts(
 ) -> WordCounts:
     "The counts of one text, an iterable of documents, or a `Corpus`."
     with bar(progress, "Counting", expected_bytes(texts)) as counter:
-        watched = counter.watch(blocks(chunks_of(texts), splitter), lambda block: len(block.data))
+        watched = counter.watch(blocks(chunks_to_learn_from(texts), splitter), lambda block: len(block.data))
         return count_blocks(watched, splitter, engine=engine, workers=workers)
 
 # %% ../../nbs/library/counts.ipynb #1db0e280
@@ -142,8 +151,8 @@ def counts_of_mapping(counts: Mapping[Any, int], splitter: Splitter) -> WordCoun
 # %% ../../nbs/library/counts.ipynb #812dae82
 def _total(parts: Iterable[Packed], compiled: bool) -> Packed:
     if compiled:
-        from bpe_nb._engine.table import add_words, new_table, pack
-
+        with IMPORTING:
+            from bpe_nb._engine.table import add_words, new_table, pack
         return pack(reduce(add_words, parts, new_table(8, 0)))
     words = Counter[bytes]()
     for part in parts:

@@ -7,7 +7,7 @@ __all__ = ['Encoded', 'PlainEncoder', 'Encoder', 'Decoder']
 
 # %% ../../nbs/library/encoder.ipynb #0212039c
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from operator import index
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from .blocks import Block, Chunk, blocks
 from .choosing import WORTH_COMPILING, checked_engine, look_ahead, use_compiled
+from .lazy import IMPORTING, cached_property
 from .model import Model, missing_byte
 from .packed import Packed, Words
 from .threads import in_threads, resolve_workers
@@ -85,8 +86,8 @@ class _Switch:
         self.n_bytes, self.n_calls = self.n_bytes + n_bytes, self.n_calls + 1
         work = max(self.n_bytes, min(self.n_bytes + 250 * self.n_calls, WORTH_COMPILING - 1))
         if self.compiled is None and use_compiled(self.engine, "encoder", work):
-            from bpe_nb._engine.encoder import CompiledEncoder
-
+            with IMPORTING:
+                from bpe_nb._engine.encoder import CompiledEncoder
             self.compiled = CompiledEncoder(self.model)
         return self.compiled or self.plain
 
@@ -116,11 +117,14 @@ class Encoder(_Switch):
         workers = 1 if coin or encoder is not self.compiled else workers
         yield from in_threads(lambda block: encoder.encode_block(block, special, coin), blocks, workers)
 
-    def encode_chunks(self, chunks: Iterable[Chunk], coin: Coin | None, **options: Any) -> Iterator[Encoded]:
+    def encode_chunks(
+        self, chunks: Iterable[Chunk], coin: Coin | None, *, special: bool = True, workers: int | None = None
+    ) -> Iterator[Encoded]:
         "`encode_blocks` for text that is not in blocks yet."
-        if coin and coin.threshold:
-            return self.encode_blocks(blocks(chunks, self.model.word_splitter), coin=coin, **options)
-        return self.encode_blocks(blocks(chunks, self.model.splitter), **options)
+        coin = coin if coin and coin.threshold else None
+        splitter = self.model.word_splitter if coin else self.model.splitter
+        text = blocks(chunks, splitter if special else splitter.ordinary)
+        return self.encode_blocks(text, workers=workers, special=special, coin=coin)
 
 # %% ../../nbs/library/encoder.ipynb #cb47e41d
 class Decoder:
@@ -131,8 +135,8 @@ class Decoder:
     def _after(self, n_ids: int) -> "CompiledDecoder | None":
         self.n_ids += n_ids
         if use_compiled(self.engine, "decoder", self.n_ids):
-            from bpe_nb._engine.decoder import CompiledDecoder
-
+            with IMPORTING:
+                from bpe_nb._engine.decoder import CompiledDecoder
             self.compiled = CompiledDecoder(self.vocab)
         return self.compiled
 
@@ -142,7 +146,10 @@ class Decoder:
         compiled = len(ids) > 8 and (self.compiled or self._after(len(ids)))
         if compiled and (data := compiled.decode(ids)) is not None:
             return data
-        return decode_bytes(ids if type(ids) is list else ids.tolist(), self.vocab)
+        try:
+            return decode_bytes(ids if type(ids) is list else ids.tolist(), self.vocab)
+        except (ValueError, TypeError):  # A tensor of one number is a fine id, but no key of a dictionary.
+            return decode_bytes([index(i) if hasattr(i, "__index__") else i for i in ids], self.vocab)
 
 
 def _as_sequence(ids: Any) -> Any:

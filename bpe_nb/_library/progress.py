@@ -11,11 +11,22 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
+
+from .lazy import IMPORTING
 
 T = TypeVar("T")
 
 # %% ../../nbs/library/progress.ipynb #60e5a4ea
+@cache
+def _tqdm() -> Any:
+    with IMPORTING, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        from tqdm.auto import tqdm
+    return type("tqdm", (tqdm,), {"monitor_interval": 0, "_lock": IMPORTING})
+
+
 class Bar:
     "Counts work done, and shows it once `delay` seconds have passed."
 
@@ -28,10 +39,7 @@ class Bar:
         if self._shown is not None:
             self._shown.update(n)
         elif time.monotonic() >= self._due:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                from tqdm.auto import tqdm
-            self._shown = tqdm(initial=self._done, **self._options)
+            self._shown = _tqdm()(initial=self._done, **self._options)
 
     def watch(self, items: Iterable[T], size: Callable[[T], int] = lambda _: 1) -> Iterator[T]:
         "The same items, counted as they pass."

@@ -9,12 +9,13 @@ __all__ = ['NormalForm', 'NORMAL_FORMS', 'Span', 'characters', 'raw_bytes', 'nor
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import groupby
 from typing import Literal
 
 import regex
 
+from .lazy import cached_property
 from .unicode import pinned
 from .._stages.pretokenization import compile_pattern, special_finder
 

@@ -8,13 +8,14 @@ __all__ = ['T', 'checked_pattern', 'checked_special_tokens', 'Splitter']
 # %% ../../nbs/library/splitting.ipynb #8b381121
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import TypeVar
 
 import numpy as np
 
+from .lazy import cached_property
+from .messages import warn_caller
 from .patterns import NAMED, may_cut, never_joins, regex_of
 from .quirks import Quirks
 from .._stages.pretokenization import compile_pattern, special_finder, split_words
@@ -27,7 +28,7 @@ def checked_pattern(pattern: str | None) -> str | None:
     if not isinstance(pattern, str):
         raise TypeError(f"pattern must be a name, a regex as a str, or None, not {pattern!r:.60}")
     compile_pattern(regex_of(pattern))
-    return next((name for name, source in NAMED.items() if source == pattern), pattern)
+    return next((name for name, source in NAMED.items() if pattern in (name, source)), pattern)
 
 
 def checked_special_tokens(tokens: Iterable[str] | None) -> list[str]:
@@ -54,10 +55,13 @@ class _Pieces:
     added: Mapping[bytes, int] = field(default_factory=dict)
     quirks: Quirks = field(default_factory=Quirks)
     merges: Sequence[tuple[bytes, bytes]] | None = None  # given only if a word may be cut inside
+    finds_special: bool = True
 
     @classmethod
     def for_training(cls: type[T], pattern: str | None, special_tokens: Iterable[str] | None) -> T:
         texts = checked_special_tokens(special_tokens)
+        if isinstance(special_tokens, Mapping) and texts:
+            warn_caller("the ids in special_tokens are not used: training gives them the last ids, in order")
         return cls(checked_pattern(pattern), {text.encode(): i for i, text in enumerate(texts)})
 
     @cached_property
@@ -131,6 +135,11 @@ class Splitter(_Pieces):
     def seams(self) -> set[tuple[bytes, bytes]]:
         return _seams(self.merges or ())
 
+    @cached_property
+    def ordinary(self) -> "Splitter":
+        "The splitter that cuts a stream in which special tokens are text like any other."
+        return replace(self, finds_special=False)
+
     def may_cut(self, data: bytes, at: int) -> bool:
         "Whether handling `data[:at]` and the rest apart gives the same as handling them together."
         if 0x80 <= data[at] < 0xC0:
@@ -138,7 +147,8 @@ class Splitter(_Pieces):
         finder, plain = self.finders[True], not self.quirks.rewrites
         before = data[max(at - 4, 0) : at].decode(errors="surrogateescape")[-1]
         after = data[at : at + 4].decode(errors="surrogateescape")[0]
-        between_words = may_cut(self.pattern, before, after) or (plain and finder and finder.match(data, at))
+        sought = self.finders[self.finds_special]
+        between_words = may_cut(self.pattern, before, after) or (plain and sought and sought.match(data, at))
         if not (between_words or (self.merges is not None and _stays_open(self.seams, data, at))):
             return False
         if finder and _straddles(finder, data, at, self.margin):

@@ -7,14 +7,15 @@ __all__ = ['TALLY_BYTES', 'Peek', 'Tally', 'empty_text', 'tally', 'encoder_of']
 
 # %% ../../nbs/study/tally.ipynb #b96f073f
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._io.corpus import Corpus, describe
-from .._library.blocks import BLOCK_BYTES, Block, Chunk, blocks, chunks_of, expected_bytes
+from .._library.blocks import BLOCK_BYTES, Block, Chunk, blocks, chunks_of, expected_bytes, warn_if_path
 from .._library.counts import count_blocks
 from .._library.encoder import Encoder
 from .._library.progress import bar
@@ -63,6 +64,17 @@ def empty_text(texts: Any) -> ValueError:
     return ValueError(f"{source}the text is empty, so there is nothing to measure")
 
 # %% ../../nbs/study/tally.ipynb #d45ada7d
+def _n_words(splitter: Splitter, data: bytes) -> int:
+    return sum(1 if isinstance(piece, int) else len(splitter.words(piece)) for piece in splitter.pieces(data))
+
+
+def _counted_twice(splitter: Splitter, before: bytes, after: bytes) -> int:
+    "1 if a word runs from the end of one block into the start of the next, and otherwise 0."
+    if splitter.merges is None:
+        return 0
+    return _n_words(splitter, before) + _n_words(splitter, after) - _n_words(splitter, before + after)
+
+
 TALLY_BYTES = 4 * BLOCK_BYTES
 Peek = Callable[[Chunk], Chunk]
 
@@ -76,13 +88,20 @@ def tally(
 ) -> tuple[int, list[Tally]]:
     "The bytes in `texts` (one text, documents or a `Corpus`), and the tally of each encoder."
 
-    def of_block(block: Block) -> tuple[int, list[Tally]]:
-        return len(block.data), [_tally_block(encoder, block) for encoder in encoders]
+    def of_block(neighbours: tuple[Block, Block]) -> tuple[int, list[Tally]]:
+        last, block = neighbours
+        before = last.data[max([len(last.data) - splitter.margin, *last.ends[-1:], 0]) :]
+        after = block.data[: min([splitter.margin, *block.ends[:1]])]
+        found = [_tally_block(encoder, block) for encoder in encoders]
+        twice = [_counted_twice(encoder.model.splitter, before, after) for encoder in encoders]
+        return len(block.data), [replace(one, n_words=one.n_words - n) for one, n in zip(found, twice)]
 
+    warn_if_path(texts)
     splitter = _Agreement([encoder.model.splitter for encoder in encoders])
     n_bytes, totals, chunks = 0, list[Tally](), map(peek, chunks_of(texts)) if peek else chunks_of(texts)
     with bar(progress, "Measuring", expected_bytes(texts)) as counter:
-        for size, found in in_threads(of_block, blocks(chunks, splitter, TALLY_BYTES), workers):
+        text = chain([Block(b"", [])], blocks(chunks, splitter, TALLY_BYTES))
+        for size, found in in_threads(of_block, pairwise(text), workers):
             n_bytes, totals = n_bytes + size, [a + b for a, b in zip(totals, found)] or found
             counter.update(size)
     if not n_bytes:

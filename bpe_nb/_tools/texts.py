@@ -12,6 +12,7 @@ import sysconfig
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 # %% ../../nbs/tools/texts.ipynb #edfa6cbf
 def prose() -> str:
@@ -41,7 +42,9 @@ def _catalogue(language: str) -> dict[str, str]:
     "Each message that Django has in `language`, under its English original."
     django = find_spec("django")
     if django is None or django.origin is None:
-        raise ImportError('the translations come with Django: pip install ".[notebooks]"')
+        raise ImportError(
+            'the translations come with Django: pip install django, or in a clone, pip install ".[notebooks]"'
+        )
     messages: dict[str, str] = {}
     for path in sorted(Path(django.origin).parent.glob(f"**/locale/{language}/LC_MESSAGES/*.mo")):
         with path.open("rb") as file:
@@ -61,12 +64,12 @@ def parallel(languages: Iterable[str]) -> dict[str, str]:
     return {name: "".join(f"{message}\n\n" for message in found) for name, found in messages.items()}
 
 # %% ../../nbs/tools/texts.ipynb #6a249354
-def read(path: str | Path) -> str:
-    "The text of the file at `path`."
+def read(path: str | Path, **options: Any) -> str:
+    "The text of the file at `path`. The `options`, such as `encoding`, are those of `Corpus`."
     from bpe_nb._io.corpus import Corpus
 
-    data = b"".join(chunk + b"\n\n" * is_last for chunk, is_last in Corpus(path).chunks())
-    return data.removesuffix(b"\n\n").decode("utf-8")
+    data = b"".join(chunk + b"\n\n" * is_last for chunk, is_last in Corpus(path, **options).chunks())
+    return data.removesuffix(b"\n\n").decode("utf-8", "replace")
 
 # %% ../../nbs/tools/texts.ipynb #acaa3b4d
 def hold_out(text: str) -> tuple[str, str]:

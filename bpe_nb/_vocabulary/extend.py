@@ -16,7 +16,7 @@ from .._library.counts import WordCounts, count_texts
 from .._library.encoder import Encoder
 from .._library.engines import merge_steps
 from .._library.learning import Goal, take_for, tokens_to_save
-from .._library.model import Model, with_special_tokens
+from .._library.model import Model, declaring, with_special_tokens
 from .._library.packed import Packed
 from .._library.threads import resolve_workers
 from .._stages.merging import Merge
@@ -78,9 +78,9 @@ def grown(model: Model, counts: WordCounts, goal: Goal, engine: str, progress: b
 def with_special(model: Model, tokens: Iterable[str] | Mapping[str, int] | None) -> Model:
     vocab, ids = with_special_tokens(model.vocab, tokens)
     for text, i in ids.items():
-        if (old := model.special_tokens.get(text, i)) != i:
+        if (old := model.splitter.tokens.get(text.encode(), i)) != i:
             raise ValueError(f"the special token {text!r:.60} already has id {old}, so it cannot have id {i}")
-    return replace(model, vocab=vocab, special_tokens={**model.special_tokens, **ids}) if ids else model
+    return declaring(model, vocab, {**model.special_tokens, **ids}, ids) if ids else model
 
 # %% ../../nbs/vocabulary/01_extend.ipynb #b6560416
 def extended(

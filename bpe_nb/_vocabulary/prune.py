@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from .._library.blocks import blocks, chunks_of
+from .._library.blocks import blocks, chunks_to_learn_from
 from .._library.encoder import Encoder
-from .._library.learning import warn_caller
+from .._library.messages import warn_caller
 from .._library.model import Model
 from .._library.progress import bar
 from .._stages.counting import Pair
@@ -64,7 +64,9 @@ def pruned(
     n_removed = len(model.vocab) - smaller_size(model, vocab_size, least)
     uses = np.zeros(model.max_id + 1, np.int64)
     with bar(progress, "Encoding") as counter:
-        text = counter.watch(blocks(chunks_of(texts), model.splitter), lambda block: len(block.data))
+        text = counter.watch(
+            blocks(chunks_to_learn_from(texts), model.splitter), lambda block: len(block.data)
+        )
         for ids, _ in Encoder(model, engine).encode_blocks(text, workers=workers):
             uses += np.bincount(ids, minlength=len(uses))
     if not n_removed:

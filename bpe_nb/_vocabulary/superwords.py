@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .._io.sampling import Sample
-from .._library.blocks import Chunk, blocks, chunks_of
+from .._library.blocks import Chunk, blocks, chunks_to_learn_from
 from .._library.counts import WordCounts, count_texts
 from .._library.encoder import Encoder
 from .._library.learning import Goal, learn_model, tokens_to_save
@@ -33,7 +33,7 @@ class _Sampling:
     sample: Sample
 
     def chunks(self) -> Iterator[Chunk]:
-        for block in blocks(chunks_of(self.texts), self.splitter):
+        for block in blocks(chunks_to_learn_from(self.texts), self.splitter):
             for data, ended in block.documents():
                 for piece in self.splitter.pieces(data):
                     self.sample.add((piece, False) if isinstance(piece, bytes) else (b"", True))

@@ -1,0 +1,385 @@
+"""Every option of every public function and command changes the result, or draws a message.
+
+The options are found in the signatures and the commands, so a new one fails here until it has a case.
+Each is tried where it applies, and then alone on a plain text, where it may have nothing to work on.
+"""
+
+import inspect
+import json
+import random
+import shutil
+import warnings
+from dataclasses import fields, replace
+from itertools import count
+from pathlib import Path
+
+import click
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+import bpe_nb
+from bpe_nb import Corpus, Tokenizer, classic, display, plots
+from bpe_nb._cli.main import cli
+from bpe_nb._io.reading import Reading
+from bpe_nb._library.quirks import Quirks
+
+WORDS = ["low", "lower", "lowest", "newer", "newest", "wide", "widest", "é", "1234", "<s>", "x.y", "\n"]
+TEXT = " ".join(random.Random(0).choices(WORDS, k=150)) + " zq jk"
+OTHER = " ".join(random.Random(1).choices(["abba", "cab", "cd", "dab"], k=99)) + " uv wx"
+T = bpe_nb.train(TEXT, 280, special_tokens=["<s>"], engine="plain")
+FRAMED = Tokenizer._of(replace(T._model, quirks=Quirks(template=(("<s>",), ()))))
+CLASSIC, CODES, CURVE = (
+    classic.train(TEXT, 9),
+    classic.learn_codes(TEXT, 9),
+    bpe_nb.compression_curve(T, TEXT),
+)
+NEW = (f"new{i}" for i in count())
+
+
+@pytest.fixture(autouse=True)
+def files(scratch, monkeypatch):
+    monkeypatch.setattr("bpe_nb._vocabulary.superwords.SAMPLE_BYTES", 300)
+    rows = "".join(json.dumps({"text": TEXT, "body": OTHER}) + "\n" for _ in range(2))
+    Path("data").mkdir()
+    for name, data in {
+        "a.txt": TEXT.encode(),
+        "b.txt": OTHER.encode(),
+        "crlf.txt": TEXT.replace(" ", "\r\n\r\n").encode(),
+        "latin.txt": TEXT.encode("latin-1"),
+        "rows.jsonl": rows.encode(),
+        "bad.jsonl": rows.encode() + b"{",
+        "data/a.txt": TEXT.encode(),
+        "data/b.md": OTHER.encode(),
+        "ids.txt": b"1 2",
+        "new_id.txt": b"280",
+        "wide.bin": b"h\0\0\0i\0\0\0",
+    }.items():
+        Path(name).write_bytes(data)
+    for name, model in {"m.json": T, "framed.json": FRAMED, "classic.json": CLASSIC, "codes": CODES}.items():
+        model.save(name)
+    T.truncated(260).save("small.json")
+    T.export("ranks", "tiktoken")
+    yield
+    plt.close("all")
+
+
+class Case:
+    "A value for an option, and what it needs beside it to have something to work on."
+
+    def __init__(self, value, quiet_alone=False, **needs):
+        self.value, self.quiet_alone, self.needs = value, quiet_alone, needs
+
+
+# `quiet_alone` marks an option that was obeyed, but that this input did not put to the test.
+CASES = {
+    "format": Case("text", quiet_alone=True, source="rows.jsonl"),
+    "field": Case("body", source="rows.jsonl"),
+    "encoding": Case("latin-1", source="latin.txt"),
+    "errors": Case("replace", quiet_alone=True, source="latin.txt"),
+    "normalize_newlines": Case(True, quiet_alone=True, source="crlf.txt"),
+    "separator": Case("we"),
+    "skip_bad_rows": Case(True, source="bad.jsonl"),
+    "sample_bytes": Case(500),
+    "exclude": Case("*.md", source="data"),
+    "seed": Case(3, sample_bytes=500),
+    "special_tokens": Case(["<pad>"]),
+    "pattern": Case(r"\w+"),
+    "tie_break": Case("lowest_id"),
+    "min_frequency": Case(25),
+    "max_token_bytes": Case(2),
+    "target_ratio": Case(1.1),
+    "superwords_from": Case(262),
+    "max_words": Case(3),
+    "dropout": Case(0.5),
+    "template": Case(True, model="framed.json"),
+    "ordinary": Case(True),
+    "numpy": Case(True),
+    "dtype": Case("uint32"),
+    "end_of_document": Case("<s>"),
+    "shard_bytes": Case(200),
+    "suffix": Case(".npy"),
+    "unit": Case("byte"),
+    "parallel": Case({"en": TEXT, "xx": OTHER}),
+    "alpha": Case(1.5),
+    "end_of_word": Case("#"),
+    "version": Case("0.1"),
+    "limit": Case(2),
+    "n_rows": Case(2),
+    "title": Case("Mine"),
+    "ceilings": Case(True),
+    "landmarks": Case({"bytes": (256, 1)}),
+    "width": Case(64),
+    "training": Case(bpe_nb.compression_curve(T, OTHER)),
+    "text": Case("low"),
+}
+SEEDING_DROPOUT = {"seed": Case(3, dropout=0.5)}
+RANKS = {"pattern": Case(r"\w+", model="ranks")}
+NEVER_CHANGE_THE_RESULT = {"engine": ("plain", "fast"), "workers": (2, 0), "client": (None, 8786)}
+
+
+def load(model):
+    return bpe_nb.load(model or "m.json")
+
+
+def written(write):
+    write(out := next(NEW) + ".bin")
+    return (
+        {p.name: p.read_bytes() for p in Path(out).iterdir()}
+        if Path(out).is_dir()
+        else Path(out).read_bytes()
+    )
+
+
+def drawn(ax):
+    lines = [np.asarray(line.get_xydata()).tolist() for line in ax.lines]
+    return (
+        ax.get_title("left"),
+        lines,
+        [t.get_text() for t in ax.texts],
+        [c.get_xlabel() for c in ax.child_axes],
+    )
+
+
+# Each public callable that has options: how to call it, and the cases that differ from the usual ones.
+FUNCTIONS = {
+    "train": (lambda s, m, **o: bpe_nb.train(TEXT, 280, **o), {"seed": Case(3, superwords_from=262)}),
+    "train_files": (lambda s, m, **o: bpe_nb.train_files(s, 280, **o), {}),
+    "train_counts": (lambda s, m, **o: bpe_nb.train_counts(dict(bpe_nb.count_files(s)), 280, **o), {}),
+    "count_files": (lambda s, m, **o: bpe_nb.count_files(s, **o), {}),
+    "load": (lambda s, m, **o: bpe_nb.load(m or "m.json", **o), RANKS),
+    "Corpus": (lambda s, m, **o: list(Corpus(s, **o)), {}),
+    "Corpus.from_documents": (lambda s, m, **o: list(Corpus.from_documents(TEXT + "\r", **o)), {}),
+    "Tokenizer": (lambda s, m, **o: Tokenizer(T.vocab, T.merges, **o), {}),
+    "Tokenizer.encode": (lambda s, m, **o: load(m).encode(TEXT, **o), SEEDING_DROPOUT),
+    "Tokenizer.encode_ordinary": (lambda s, m, **o: load(m).encode_ordinary(TEXT, **o), SEEDING_DROPOUT),
+    "Tokenizer.encode_batch": (lambda s, m, **o: repr(T.encode_batch([TEXT], **o)), {}),
+    "Tokenizer.encode_file": (lambda s, m, **o: written(lambda out: load(m).encode_file(s, out, **o)), {}),
+    "Tokenizer.encode_files": (lambda s, m, **o: written(lambda out: load(m).encode_files(s, out, **o)), {}),
+    "Tokenizer.decode_file": (lambda s, m, **o: written(lambda out: T.decode_file("ids.bin", out, **o)), {}),
+    "Tokenizer.offsets": (lambda s, m, **o: T.offsets(TEXT, **o), {}),
+    "Tokenizer.pruned": (lambda s, m, **o: T.pruned(TEXT, 270, **o), {}),
+    "Tokenizer.extended": (
+        lambda s, m, **o: T.extended(**{"texts": OTHER, "vocab_size": 292} | o),
+        {"texts": Case(TEXT), "vocab_size": Case(285)},
+    ),
+    "compression_curve": (lambda s, m, **o: bpe_nb.compression_curve(T, TEXT, **o), {}),
+    "compare": (lambda s, m, **o: bpe_nb.compare({"a": T}, TEXT, **o), {}),
+    "classic.train": (lambda s, m, **o: classic.train(TEXT, 30, **o), {}),
+    "classic.learn_codes": (lambda s, m, **o: classic.learn_codes(TEXT, 20, **o), {}),
+    "classic.load": (lambda s, m, **o: classic.load("classic.json", **o), {}),
+    "classic.load_codes": (lambda s, m, **o: classic.load_codes("codes", **o), {}),
+    "classic.Codes": (lambda s, m, **o: classic.Codes(CODES.merges, **o), {}),
+    "classic.Codes.segment": (lambda s, m, **o: CODES.segment(TEXT, **o), SEEDING_DROPOUT),
+    "classic.Codes.segment_file": (
+        lambda s, m, **o: written(lambda out: CODES.segment_file(s, out, **o)),
+        {},
+    ),
+    "classic.Model.encode": (lambda s, m, **o: CLASSIC.encode(TEXT, **o), SEEDING_DROPOUT),
+    "classic.Model.tokenize": (lambda s, m, **o: CLASSIC.tokenize(TEXT, **o), SEEDING_DROPOUT),
+    "display.tokens": (lambda s, m, **o: display.tokens(T, **{"text": TEXT} | o), {}),
+    "display.side_by_side": (lambda s, m, **o: display.side_by_side([T], TEXT, **o), {}),
+    "display.replay": (lambda s, m, **o: display.replay(T, "lowest newest", **o), {}),
+    "display.playground": (lambda s, m, **o: display.playground(T, **o).children[1].value, {}),
+    "plots.curves": (lambda s, m, **o: drawn(plots.curves(CURVE, **o)), {}),
+    "plots.costs": (lambda s, m, **o: drawn(plots.costs(CURVE, **o)), {}),
+    "plots.landmarks": (lambda s, m, **o: plots.landmarks(TEXT, OTHER, **o), {}),
+}
+
+
+def options_of(function):
+    parameters = inspect.signature(function).parameters.values()
+    names = [each.name for each in parameters if each.default is not each.empty and each.name[0] != "_"]
+    if any(each.kind is each.VAR_KEYWORD for each in parameters):
+        names += [option.name for option in fields(Reading)]
+    return list(dict.fromkeys(names))
+
+
+def public_options():
+    for module in (bpe_nb, classic, display, plots):
+        for name in module.__all__:
+            thing, path = getattr(module, name), f"{module.__name__}.{name}".removeprefix("bpe_nb.")
+            members = [each for each in dir(thing) if each[0] != "_"] if inspect.isclass(thing) else []
+            for label, found in [
+                (path, thing),
+                *((f"{path}.{each}", getattr(thing, each)) for each in members),
+            ]:
+                if callable(found) and found.__module__.startswith("bpe_nb"):
+                    yield from ((label, option) for option in options_of(found))
+
+
+def outcome(call, source="a.txt", model=None, **options):
+    "The result or the error, and the warnings."
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            result = call(source, model, **options)
+        except (ValueError, TypeError) as error:
+            result = Refusal(error)
+    return result, {str(each.message) for each in caught}
+
+
+class Refusal(str):
+    pass
+
+
+@pytest.mark.parametrize("name, option", list(public_options()))
+def test_an_option_of_a_function(name, option, capsys):
+    call, own = FUNCTIONS[name]
+    T.encode_file("a.txt", "ids.bin")
+    plain, usual = outcome(call)
+    assert not isinstance(plain, Refusal)
+    if option in NEVER_CHANGE_THE_RESULT:
+        good, bad = NEVER_CHANGE_THE_RESULT[option]
+        assert outcome(call, **{option: good}) == (plain, usual)
+        refusal = outcome(call, **{option: bad})[0]
+        assert isinstance(refusal, Refusal) and option in refusal
+    elif option == "progress":
+        assert outcome(call, progress=True) == (plain, usual) and capsys.readouterr().err
+    elif option == "ax":
+        call(None, None, ax=(ax := plt.subplots()[1]))
+        assert drawn(ax) == plain
+    else:
+        case = own.get(option) or CASES[option]
+        result, said = outcome(call, **case.needs, **{option: case.value})
+        unused = any(f"`{option}` has no effect" in message for message in said)
+        assert result != outcome(call, **case.needs)[0] or (unused and name == "Corpus.from_documents")
+        assert not isinstance(result, Refusal) or name in ("train_counts", "Tokenizer.decode_file")
+        result, said = outcome(call, **{option: case.value})
+        assert result != plain or any(option in message for message in said - usual) or case.quiet_alone
+
+
+@pytest.mark.parametrize(
+    "option, call",
+    [
+        ("separator", lambda: list(Corpus("rows.jsonl", separator="we"))),
+        ("encoding", lambda: bpe_nb.count_files("a.counts", encoding="latin-1")),
+        ("encoding", lambda: list(Corpus("marked.txt", encoding="latin-1"))),
+        ("tie_break", lambda: T.extended(special_tokens=["<pad>"], tie_break="smallest")),
+        ("dtype", lambda: T.encode_file("a.txt", "ids.txt", dtype="uint32")),
+        ("dtype", lambda: T.decode_file("ids.npy", "out", dtype="uint32")),
+        ("dtype", lambda: T.decode_file("tokens", "out", dtype="uint32")),
+    ],
+)
+def test_an_option_that_another_choice_makes_idle(option, call):
+    bpe_nb.count_files("a.txt").save("a.counts")
+    Path("marked.txt").write_text(TEXT, "utf-16")
+    T.encode_file("a.txt", "ids.npy")
+    T.encode_files("a.txt", "tokens")
+    with pytest.warns(UserWarning, match=f"`{option}` has no effect"):
+        call()
+
+
+LINES = {
+    "train": "train {source} --vocab-size 280 -o out/m",
+    "count": "count {source} -o out/c",
+    "encode": "encode {model} {source}",
+    "decode": "decode {model} {source}",
+    "convert": "convert {model} -o out/m",
+    "inspect": "inspect {model} {source} --limit 99",
+    "curve": "curve {source} --vocab-size 280 --csv out/c.csv -o out/c.svg",
+    "compare": "compare {source} -m {model}",
+    "extend": "extend {model} {source} --vocab-size 280 -o out/m",
+    "prune": "prune {model} {source} --vocab-size 264 -o out/m",
+    "truncate": "truncate {model} --vocab-size 270 -o out/m",
+    "classic train": "classic train {source} -s 30 -o out/m",
+    "classic learn": "classic learn {source} -s 20",
+    "classic encode": "classic encode classic.json {source}",
+    "classic segment": "classic segment codes {source}",
+    "classic decode": "classic decode classic.json {source}",
+}
+FLAGS = {
+    "--special": Case("x.y"),
+    "decode --special": Case("x.y", source="new_id.txt"),
+    "--pattern": Case(r"\w+", model="ranks"),
+    "--vocab-size": Case(266),
+    "--output": Case("out/other.txt"),
+    "--model": Case("small.json"),
+    "--merges": Case(2),
+    "--joiner": Case("##"),
+    "--id": Case(260),
+    "--against": Case("small.json"),
+    "--held-out": Case("b.txt"),
+    "--parallel": Case("en=b.txt"),
+    "--landmarks": Case(True),
+    "--dtype": Case("uint32", output="out/ids.bin"),
+    "--shard-bytes": Case(200, output="out/tokens"),
+    "--suffix": Case(".npy", output="out/tokens"),
+    **dict.fromkeys(["--csv", "--id-map", "--old-ids"], Case("out/table")),
+    **dict.fromkeys(["--tree", "--replay", "--color", "--costs", "--tokens"], Case(True)),
+    "decode --dtype": Case("uint32", source="wide.bin"),
+    "convert --format": Case("tiktoken"),
+    "curve --output": Case("out/other.svg"),
+    "curve --pattern": CASES["pattern"],
+    "train --pattern": CASES["pattern"],
+    "count --pattern": CASES["pattern"],
+    "inspect --text": Case("low", source=""),
+    "extend --vocab-size": Case(283),
+}
+
+
+def flags_of(group, prefix=""):
+    for name in group.list_commands(None):
+        command = group.get_command(None, name)
+        if isinstance(command, click.Group):
+            yield from flags_of(command, f"{name} ")
+        else:
+            options = (each for each in command.params if isinstance(each, click.Option))
+            yield from ((prefix + name, max(option.opts, key=len)) for option in options)
+
+
+@pytest.mark.parametrize("name, flag", list(flags_of(cli)))
+def test_a_flag_of_a_command(command, monkeypatch, name, flag):
+    text_read = []
+    if name == "prune" or (name.startswith("classic") and flag == "--normalize-newlines"):
+        real = (
+            Corpus.chunks
+        )  # These results are too coarse to show every change in the text, so we look at that.
+        monkeypatch.setattr(
+            Corpus, "chunks", lambda it: (text_read.append(each) or each for each in real(it))
+        )
+
+    def run(source="ids.txt" if "decode" in name else "a.txt", model=None, **options):
+        shutil.rmtree("out", ignore_errors=True)
+        Path("out").mkdir()
+        text_read.clear()
+        line = LINES[name].format(
+            source=source, model=model or ("small.json" if name == "extend" else "m.json")
+        )
+        for each, value in options.items():
+            line += f" --{each.strip('_').replace('_', '-')}" + f" '{value}'" * (value is not True)
+        out, err = command(line, status=None)
+        made = {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
+        return Refusal(err) if "error:" in err else (out, made, [*text_read]), err
+
+    option, (plain, usual) = flag[2:].replace("-", "_").replace("model", "model_"), run()
+    assert not isinstance(plain, Refusal), plain
+    if option in ("engine", "workers"):
+        good, bad = NEVER_CHANGE_THE_RESULT[option]
+        assert run(**{option: good}) == (plain, usual) and flag in run(**{option: bad})[0]
+    elif option == "progress":
+        result, said = run(progress=True)
+        assert result == plain and said != usual
+    elif option == "scheduler":  # The cluster's own tests give it an address.
+        assert isinstance(run(scheduler="no://where", output="out/tokens")[0], Refusal)
+    else:
+        case = FLAGS.get(f"{name} {flag}") or FLAGS.get(flag) or CASES[option]
+        result, said = run(**case.needs, **{option: case.value})
+        assert result != run(**case.needs)[0] and f"{flag} has no effect" not in said
+        assert not isinstance(result, Refusal) or (name, flag) == ("classic segment", "--separator"), result
+        if case.needs:
+            result, said = run(**{option: case.value})
+            assert result != plain or flag in said or case.quiet_alone or flag == "--special"
+
+
+@pytest.mark.parametrize(
+    "line, flag",
+    [
+        ("inspect m.json low --limit 3", "--limit"),
+        ("inspect m.json low --encoding latin-1", "--encoding"),
+        ("extend m.json --special '<pad>' -o x --min-frequency 3", "--min-frequency"),
+        ("extend m.json --special '<pad>' -o x --field body", "--field"),
+    ],
+)
+def test_a_flag_that_another_choice_makes_idle(command, line, flag):
+    assert f"warning: {flag} has no effect" in command(line)[1]

@@ -1,0 +1,246 @@
+"""CSV, TSV, JSON arrays and whole folders of data read as the programs that wrote them mean."""
+
+import csv
+import gzip
+import io
+import json
+import re
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pyarrow.ipc
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bpe_nb
+from bpe_nb import Corpus
+from bpe_nb._io import sources
+
+pytestmark = [pytest.mark.usefixtures("scratch"), pytest.mark.filterwarnings("error::UserWarning")]
+
+DOCUMENTS = [
+    "low, lower; lowest",
+    'she said "no"',
+    "two\nlines\r\n\nand\tmore",
+    "naïve 中文 \u2028",
+    " 007",
+    "text",
+]
+CLEAN = [text.encode() for text in DOCUMENTS]
+RECORDS = [{"id": i, "text": text, "label": "a"} for i, text in enumerate(DOCUMENTS)]
+PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+
+
+def read(name, data, **options):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(data.encode() if isinstance(data, str) else data)
+    return list(Corpus(name, **options))
+
+
+def folder(files):
+    for name, data in files.items():
+        Path("data", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("data", name).write_bytes(data)
+
+
+def table(rows=None, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows or [RECORDS[0], *(record.values() for record in RECORDS)])
+    return text.getvalue()
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "above", ["", "Reviews, by text\r\n\r\n", "sep={0}\r\n", "Title{0}{0}\r\n{0}{0}\r\n"]
+)
+def test_a_table_as_spreadsheets_save_it(delimiter, quoting, encoding, above):
+    text = above.format(delimiter) + table(delimiter=delimiter, quoting=quoting) + f"{delimiter * 2}\r\n\r\n"
+    data = text.encode(encoding)
+    assert read("a.csv", data) == read("a.TSV.gz", gzip.compress(data)) == CLEAN
+    assert read("a.txt", data, format="csv") == read("export", data, field="text") == CLEAN
+
+
+@pytest.mark.parametrize(
+    "data, expected",
+    [
+        ('text\nlow, lower\n"a\nb"\n\ntext\n', ["low, lower", "a\nb", "text"]),
+        (",Text \r0,low\r1,\r", ["low", ""]),
+        ('id, text\n1, "low, lower"', ["low, lower"]),
+        ("id,text,\n1,low,\n2,new\n3,old,,\n", ["low", "new", "old"]),
+        ("id,text\n1,low\n\ufeffid,text\n2,new\n", ["low", "new"]),
+        (
+            'id\ttext\n1\t"Hi," she said\n2\t"open\n3\tand 5" more\n',
+            ['"Hi," she said', '"open', 'and 5" more'],
+        ),
+        ("Text,text\nno,yes\n", ["yes"]),
+        ("id,text\n1," + "a" * 300_000, ["a" * 300_000]),
+        ("id,text\n", []),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_untidy_tables(data, expected):
+    assert read("a.csv", data) == [text.encode() for text in expected]
+
+
+@pytest.mark.parametrize(
+    "row, cause", [("2,a,b,c", "this row 4"), ("2", "this row 1"), ('2,"open,x', "quoted cell is broken")]
+)
+def test_a_bad_row_of_a_table_costs_no_other(row, cause):
+    data = f'id,text,label\n1,"two\nlines",x\n{row}\n3,"new",x\n4,old,x\n'
+    with pytest.raises(ValueError, match=f"a.csv, line 4: .*{cause}.*skip_bad_rows"):
+        read("a.csv", data)
+    with pytest.warns(UserWarning, match="skipped 1 bad row;"):
+        assert read("a.csv", data, skip_bad_rows=True) == [b"two\nlines", b"new", b"old"]
+
+
+def test_a_table_without_the_field_lists_those_that_it_has():
+    data = "A title\nid;body\n1;low, lower\n"
+    with pytest.raises(ValueError, match=r"no field 'content' .fields present: 'id', 'body'"):
+        read("a.csv", data, field="content", skip_bad_rows=True)
+    with pytest.warns(UserWarning, match="a table with the fields 'id', 'body'"):
+        assert read("a.csv", data) == [data.encode()]
+    with pytest.raises(ValueError, match="more than one field"):
+        read("a.csv", "text,text\na,b\n")
+    with pytest.warns(UserWarning, match="line 2 is taken for the header"):
+        read("a.csv", "1,low\n2,text\n3,new\n")
+
+
+@given(st.lists(st.text('a é,;\t"\\\r\n[]{}', min_size=1).filter(str.strip), min_size=1), st.integers(1, 9))
+def test_any_documents_come_back_wherever_chunks_end(documents, size):
+    records, expected = (
+        [{"n": 1.5, "text": text} for text in documents],
+        [text.encode() for text in documents],
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sources, "CHUNK_BYTES", size)
+        patch.setattr("bpe_nb._io.reading.HEAD_BYTES", 40)
+        patch.setattr("bpe_nb._io.text_files.peek", lambda chunks, _: sources.peek(chunks, 4))
+        for delimiter in ",;\t":
+            rows = [records[0], *(record.values() for record in records)]
+            assert read("a.csv", table(rows, delimiter=delimiter)) == expected
+        for content in (records, documents):
+            assert (
+                read("a.json", json.dumps(content, ensure_ascii=False, indent=size % 2 or None)) == expected
+            )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(RECORDS),
+        json.dumps(DOCUMENTS),
+        "\n" + json.dumps(RECORDS, indent=2, ensure_ascii=False).replace("\n", "\r\n"),
+        "[\n" + ",\n".join(map(json.dumps, RECORDS)) + "\n]\n",
+        "\n".join(json.dumps(record, indent=2) for record in RECORDS),
+    ],
+    ids=["one line", "strings", "indented", "a record a line", "jq"],
+)
+def test_json_as_scripts_write_it(text, encoding):
+    data = text.encode(encoding)
+    assert read("a.json", data) == read("a.jsonl", data, skip_bad_rows=True) == CLEAN
+    assert read("a.txt", data, format="json") == read("export", data, field="text") == CLEAN
+
+
+def test_a_cut_array_is_an_error_and_a_bad_record_can_be_skipped():
+    data = json.dumps(RECORDS, indent=1)
+    for end in range(1, len(data)):
+        with pytest.raises(ValueError, match=r"a\.json, line \d+: (not valid JSON|the array is truncated)"):
+            read("a.json", data[:end], skip_bad_rows=True)
+    with pytest.raises(ValueError, match=r"record 2: no field 'text' .fields present: 'body'"):
+        read("a.json", data := '[{"text": "a"}, {"body": "b"}, null]')
+    with pytest.warns(UserWarning, match="skipped 2 bad rows"):
+        assert read("a.json", data, skip_bad_rows=True) == [b"a"]
+
+
+@pytest.mark.parametrize("name, form", [("a.json.gz", '["{}"]'), ("a.csv.gz", "text\n{}")])
+def test_rows_are_read_in_flat_memory(name, form):
+    rows = ('","' if "json" in name else "\n").join(["a" * 50_000] * 1000)
+    Path(name).write_bytes(gzip.compress(form.format(rows).encode(), 1))
+    tracemalloc.start()
+    try:
+        assert sum(map(len, Corpus(name))) == 50_000_000
+        assert tracemalloc.get_traced_memory()[1] < 15_000_000
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["x.parquet.gz", "x.parquet.gzip", "x.gz.parquet", "x.parquet.zst"])
+def test_parquet_that_is_named_for_its_own_compression(name):
+    with open(name, "wb") as file:
+        pyarrow.parquet.write_table(pyarrow.table({"body": DOCUMENTS}), file, compression="gzip")
+    assert list(Corpus(name, field="body")) == CLEAN
+
+
+@pytest.mark.parametrize("paths", ["data", "data/**", "data/**/*", ["data/_SUCCESS", "data/day=1"]])
+def test_the_markers_in_a_folder_of_data_are_left_out(paths):
+    markers = "_SUCCESS _started_12 _committed_12 _temporary/0/part-0.jsonl day=1_$folder$ day=1/.part-0.crc"
+    markers += " README.md LICENSE dataset_info.json state.json day=1/~$part.csv"
+    folder(dict.fromkeys(markers.split(), b"{\n}") | {"day=1/part-0.jsonl": b'{"text": "low"}'})
+    assert list(Corpus(paths)) == [b"low"]
+
+
+def test_a_tree_of_source_files_keeps_them_all():
+    folder({"README.md": b"a", "__init__.py": b"b", "_private.py": b"c"})
+    assert list(Corpus("data")) == [b"a", b"b", b"c"]
+    folder({"_delta_log/0.json": b"{}"})
+    with pytest.warns(UserWarning, match="Delta table"):
+        Corpus("data")
+
+
+def arrow(write):
+    records = pyarrow.table({"text": DOCUMENTS})
+    with write(file := io.BytesIO(), records.schema) as writer:
+        writer.write_table(records)
+    return file.getvalue()
+
+
+def saved(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+STRAYS = {
+    "logo.png": (PNG, "a PNG image"),
+    "logo.txt": (PNG, "a PNG image"),
+    "photo [1]": (b"\xff\xd8\xff\xe0\0\x10JFIF", "a JPEG image"),
+    "paper.pdf": (b"%PDF-1.7\n%\xe2\xe3", "a PDF document"),
+    "file.arrow": (arrow(pyarrow.ipc.new_file), "an Arrow file"),
+    "stream.arrow": (arrow(pyarrow.ipc.new_stream), "an Arrow file"),
+    "ids.npy": (saved(np.arange(9)), "a NumPy array"),
+    "ids.bin": (np.arange(300, dtype="<u2").tobytes(), "a file of ids"),
+    "other.dat": (bytes(range(256)), "binary data"),
+    "config.json": (
+        json.dumps({"width": 7, "depth": 2}, indent=2).encode(),
+        "one JSON object.*'width', 'depth'",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", STRAYS)
+def test_a_stray_file_is_named_and_the_advice_passes_over_it(command, name):
+    (data, kind), line = STRAYS[name], "count data -o a.counts"
+    folder({"a.txt": b"low", name: data, "z.json": b'{"text": "new"}'})
+    message = command(line, status=1)[1]
+    assert re.search(f"{re.escape(name)}: .*{kind}", message)
+    assert command(f"{line} {message.rpartition('say ')[2]}")[1].startswith("wrote")
+    assert dict(bpe_nb.load_counts("a.counts")) == {b"low": 1, b"new": 1}
+
+
+def test_a_stray_file_that_is_read_anyway_is_still_named():
+    with pytest.warns(UserWarning, match="it is a PNG image"):
+        assert read("a.png", PNG, errors="keep") == [PNG]
+    assert read("a.png", PNG, format="raw") == [PNG]
+
+
+def test_exclude_takes_files_and_folders():
+    folder({"a.txt": b"a", "b.md": b"b", "old/c.txt": b"c"})
+    assert list(Corpus("data", exclude="old")) == [b"a", b"b"]
+    assert list(Corpus("data", exclude=["*.md", "old/*"])) == [b"a"]
+    with pytest.raises(ValueError, match="leaves no file"):
+        Corpus("data", exclude="*")
