@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-lowest test-orders notebooks lab docs bench
 
 demo: .venv-demo/installed
-	.venv-demo/bin/python -m bpe_nb._tools.demo
+	.venv-demo/bin/python scripts/demo.py
 
 test: $(VENV)/installed
 	$(IN_VENV) ruff check .
@@ -47,7 +47,7 @@ docs: $(VENV)/installed
 	$(IN_VENV) nbdev_docs
 
 bench: .venv-bench/installed
-	.venv-bench/bin/python -m bpe_nb._tools.benchmark $(CORPORA) --out nbs/engine/speed.json
+	.venv-bench/bin/python scripts/benchmark.py $(CORPORA) --out nbs/internals/engine/speed.json
 
 # uv installs several times faster than pip, but does not read pip's settings, so pip is the fallback.
 $(VENV)/installed: EXTRA = [dev]

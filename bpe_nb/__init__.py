@@ -10,15 +10,16 @@ __all__ = ['train', 'train_files', 'train_counts', 'load', 'Tokenizer', 'Corpus'
 import importlib as _importlib
 import typing as _typing
 
-from ._library.lazy import IMPORTING as _IMPORTING
+from ._basics.lazy import IMPORTING as _IMPORTING
+from ._compat import register_old_modules as _register_old_modules
 
 if _typing.TYPE_CHECKING:
-    from bpe_nb import classic, display, plots
-    from bpe_nb._io.corpus import Corpus
-    from bpe_nb._io.counting import count_files
-    from bpe_nb._io.counts import load_counts
-    from bpe_nb._io.shard_folders import TokenFiles
-    from bpe_nb._library.counts import WordCounts
+    from bpe_nb import classic, display, plots, samples, stages
+    from bpe_nb._corpus.corpus import Corpus
+    from bpe_nb._jobs.counting import count_files
+    from bpe_nb._jobs.shard_folders import TokenFiles
+    from bpe_nb._model.counts import WordCounts
+    from bpe_nb._model.counts_file import load_counts
     from bpe_nb._study.compare import compare
     from bpe_nb._study.curves import CompressionCurve, compression_curve
     from bpe_nb._tokenizer import Tokenizer, load
@@ -35,15 +36,16 @@ _all_ = [
 _HOMES = {
     "_training": ("train", "train_files", "train_counts"),
     "_tokenizer": ("load", "Tokenizer"),
-    "_io.corpus": ("Corpus",),
-    "_io.counting": ("count_files",),
-    "_io.counts": ("load_counts",),
-    "_library.counts": ("WordCounts",),
-    "_io.shard_folders": ("TokenFiles",),
+    "_corpus.corpus": ("Corpus",),
+    "_jobs.counting": ("count_files",),
+    "_model.counts_file": ("load_counts",),
+    "_model.counts": ("WordCounts",),
+    "_jobs.shard_folders": ("TokenFiles",),
     "_study.curves": ("compression_curve", "CompressionCurve"),
     "_study.compare": ("compare",),
 }
-_MODULES = ("classic", "display", "plots")
+_MODULES = ("classic", "display", "plots", "samples", "stages")
+_register_old_modules()
 
 if not _typing.TYPE_CHECKING:  # a type checker should see only the names above
 

@@ -11,23 +11,23 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from ._io.classic_file import checked_mark, read_classic, write_classic
-from ._io.codes import Codes as Codes
-from ._io.codes import learn_codes as learn_codes
-from ._io.codes import load_codes as load_codes
-from ._library.characters import as_words, check_options, count_split, learn_pairs, spelled_out
-from ._library.choosing import checked_engine
-from ._library.engines import apply_merges
-from ._library.lazy import IMPORTING, cached_property
-from ._library.limits import whole_number
-from ._library.packed import Words
-from ._stages.counting import Pair
-from ._stages.encoding import Ranks
-from ._stages.text import Text, to_bytes, to_text
-from ._vocabulary.dropout import Coin, coin_for
+from ._basics.lazy import IMPORTING, cached_property
+from ._basics.limits import whole_number
+from ._codes import Codes as Codes
+from ._codes import learn_codes as learn_codes
+from ._codes import load_codes as load_codes
+from ._engine.backends import checked_engine
+from ._engine.plain import apply_merges
+from ._formats.classic_file import checked_mark, read_classic, write_classic
+from ._jobs.characters import as_words, check_options, count_split, learn_pairs, spelled_out
+from ._model.words import Words
+from .stages.counting import Pair
+from .stages.dropout import Coin, coin_for
+from .stages.encoding import Ranks
+from .stages.text import Text, to_bytes, to_text
 
 if TYPE_CHECKING:
-    from bpe_nb._io.corpus import Corpus
+    from bpe_nb._corpus.corpus import Corpus
 
 _all_ = ["Codes", "learn_codes", "load_codes"]
 

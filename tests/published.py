@@ -17,8 +17,8 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from bpe_nb._io.hub import download
-from bpe_nb._tools import texts
+from bpe_nb import samples
+from bpe_nb._formats.hub import download
 
 CACHE = Path(os.environ.get("BPE_NB_TEST_CACHE") or Path.home() / ".cache" / "bpe_nb-tests")
 
@@ -110,8 +110,8 @@ def tokenizers_1_ids(path, texts, copy=None):
 @cache
 def real_texts():
     "English, source code and translations, in ten scripts."
-    translated = texts.parallel(["de", "vi", "ru", "el", "ar", "he", "hi", "th", "ko", "ja"])
-    return [texts.prose()[:8000], texts.code(8000)[:8000], *(text[:2000] for text in translated.values())]
+    translated = samples.parallel(["de", "vi", "ru", "el", "ar", "he", "hi", "th", "ko", "ja"])
+    return [samples.prose()[:8000], samples.code(8000)[:8000], *(text[:2000] for text in translated.values())]
 
 
 _AWKWARD = [

@@ -13,7 +13,7 @@ import pytest
 import bpe_nb
 from bpe_nb._cli.main import COMMANDS
 from bpe_nb._cli.train import train
-from bpe_nb._io.reading import Reading
+from bpe_nb._corpus.reading import Reading
 
 TEXT = "low lower<|end|>newest widest\r\n naïve 😀 \0 \x1b[2J low lower the end".encode()
 PROGRAM = [sys.executable, "-c", "import sys; from bpe_nb._cli.main import main; sys.exit(main())"]

@@ -12,7 +12,7 @@ import pytest
 import bpe_nb
 from bpe_nb import classic
 from bpe_nb._cli.main import main
-from bpe_nb._library import characters
+from bpe_nb._jobs import characters
 
 EXAMPLE = "low " * 5 + "lower " * 2 + "newest " * 6 + "widest " * 3
 

@@ -18,7 +18,7 @@ from distributed import Client, LocalCluster
 import bpe_nb
 from bpe_nb import Corpus, count_files
 from bpe_nb._cli.main import main
-from bpe_nb._io import cluster, counting, shards
+from bpe_nb._jobs import cluster, counting, shards
 
 rng = random.Random(0)
 WORDS = ["".join(rng.choices("abcdé", k=rng.randint(1, 7))) for _ in range(500)]

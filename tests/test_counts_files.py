@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import bpe_nb
 from bpe_nb import Corpus, WordCounts, count_files, load_counts
-from bpe_nb._io import capping, counting
-from bpe_nb._library.packed import Packed
+from bpe_nb._jobs import capping, counting
+from bpe_nb._model.words import Packed
 
 DATA = Path(__file__).parent / "data"
 TABLES = st.dictionaries(

@@ -13,12 +13,11 @@ from hypothesis import strategies as st
 from published import HUB_MODELS, awkward_texts, hub_file, rank_file, real_texts
 
 import bpe_nb
-from bpe_nb import Tokenizer, compare, compression_curve
-from bpe_nb._library.quirks import Quirks
-from bpe_nb._stages.merging import BYTE_TOKENS
-from bpe_nb._study import tally
-from bpe_nb._study.holding_out import passages
-from bpe_nb._tools import texts
+from bpe_nb import Tokenizer, compare, compression_curve, samples
+from bpe_nb._jobs import tally
+from bpe_nb._text.holding_out import passages
+from bpe_nb._text.quirks import Quirks
+from bpe_nb.stages.merging import BYTE_TOKENS
 
 pytestmark = pytest.mark.filterwarnings("ignore:the text ran out of pairs")
 
@@ -31,7 +30,7 @@ DOCUMENTS = st.lists(
 
 @pytest.fixture(scope="module")
 def prose():
-    return texts.hold_out(texts.prose()[:40_000])
+    return samples.hold_out(samples.prose()[:40_000])
 
 
 def assert_exact(tokenizer, documents, sizes=None):
@@ -99,7 +98,7 @@ def test_engines_workers_and_blocks_change_nothing(prose, monkeypatch):
         bpe_nb.train(training, 700, special_tokens=["<s>"], engine=engine) for engine in ENGINES
     )
     expected = assert_exact(plain, documents, [257, 258, 500, 700])
-    monkeypatch.setattr("bpe_nb._library.blocks.BLOCK_BYTES", 300)
+    monkeypatch.setattr("bpe_nb._text.documents.BLOCK_BYTES", 300)
     monkeypatch.setattr(tally, "TALLY_BYTES", 3000)
     for tokenizer, workers in [(plain, 2), (compiled, 1), (compiled, 3)]:
         assert compression_curve(tokenizer, documents[::-1], workers=workers) == expected
@@ -112,7 +111,7 @@ def test_superwords_from_a_stream_that_is_read_once(prose, pattern, monkeypatch)
     tokenizer = bpe_nb.train(
         training, 600, superwords_from=500, pattern=pattern, special_tokens=["<s>"], engine="plain"
     )
-    monkeypatch.setattr("bpe_nb._library.blocks.BLOCK_BYTES", 100)
+    monkeypatch.setattr("bpe_nb._text.documents.BLOCK_BYTES", 100)
     monkeypatch.setattr(tally, "TALLY_BYTES", 300)
     curve = assert_exact(tokenizer, [held_out, "a<s> b"], [257, 400, 499, 500, 501, 502, 550, 600])
     ordinary = bpe_nb.train(training, 500, pattern=pattern, special_tokens=["<s>"], engine="plain")
@@ -122,7 +121,7 @@ def test_superwords_from_a_stream_that_is_read_once(prose, pattern, monkeypatch)
 def test_extended_and_pruned_vocabularies(prose):
     training, held_out = prose
     tokenizer = bpe_nb.train(training, 500, special_tokens=["<s>"], engine="plain")
-    for reshaped in (tokenizer.extended(texts.code(10_000), 600), tokenizer.pruned(held_out, 400)):
+    for reshaped in (tokenizer.extended(samples.code(10_000), 600), tokenizer.pruned(held_out, 400)):
         assert_exact(reshaped, [held_out], [257, 300, reshaped.vocab_size - 1, reshaped.vocab_size])
 
 
@@ -152,7 +151,7 @@ def test_size_for_is_where_training_to_that_ratio_stops(prose):
 
 def test_memory_does_not_grow_with_the_text(monkeypatch):
     monkeypatch.setattr(tally, "TALLY_BYTES", 20_000)
-    monkeypatch.setattr("bpe_nb._library.choosing.WORTH_COMPILING", 20_000)
+    monkeypatch.setattr("bpe_nb._engine.backends.WORTH_COMPILING", 20_000)
     tokenizer, peaks = bpe_nb.train("a" * 64, 260, engine="plain"), []
     for n_documents in (100, 100, 2000):
         tracemalloc.start()
@@ -194,7 +193,7 @@ def test_compare_follows_the_definitions(prose, monkeypatch):
         str(p): bpe_nb.train(training[:8000], 400, pattern=p, engine="plain") for p in ("gpt2", "o200k", None)
     }
     parallel = {"de": "die Katze", "en": "the cat"}
-    monkeypatch.setattr("bpe_nb._library.blocks.BLOCK_BYTES", 7)
+    monkeypatch.setattr("bpe_nb._text.documents.BLOCK_BYTES", 7)
     result = compare(tokenizers, iter([held_out]), parallel=parallel)
     for name, tokenizer in tokenizers.items():
         ids, scores = tokenizer.encode_batch([held_out])[0], result[name]

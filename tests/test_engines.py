@@ -13,19 +13,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bpe_nb
-from bpe_nb import Tokenizer
+from bpe_nb import Tokenizer, samples
+from bpe_nb._basics.unicode import pinned
 from bpe_nb._engine import counter, encoder
 from bpe_nb._engine.scanner import find_words, first_broken, scanner_of
-from bpe_nb._io.spelling import from_gpt2
-from bpe_nb._library.blocks import blocks, chunks_of
-from bpe_nb._library.counts import add_counts, count_blocks, count_parts
-from bpe_nb._library.patterns import NAMED, may_cut, regex_of
-from bpe_nb._library.splitting import Splitter
-from bpe_nb._library.unicode import pinned
-from bpe_nb._stages.counting import count_words
-from bpe_nb._stages.merging import BYTE_TOKENS, TIE_BREAKS
-from bpe_nb._stages.pretokenization import PATTERNS, split_words
-from bpe_nb._tools import texts
+from bpe_nb._formats.spelling import from_gpt2
+from bpe_nb._model.counts import add_counts, count_blocks, count_parts
+from bpe_nb._text.documents import blocks, chunks_of
+from bpe_nb._text.patterns import NAMED, may_cut, regex_of
+from bpe_nb._text.splitting import Splitter
+from bpe_nb.stages.counting import count_words
+from bpe_nb.stages.merging import BYTE_TOKENS, TIE_BREAKS
+from bpe_nb.stages.pretokenization import PATTERNS, split_words
 
 pytestmark = pytest.mark.filterwarnings("ignore:the text ran out of pairs")
 
@@ -165,7 +164,7 @@ def test_engines_learn_the_same(tie_break, documents, pattern, cap, min_frequenc
 
 @pytest.mark.parametrize("tie_break", TIE_BREAKS)
 def test_engines_learn_the_same_from_real_text(tie_break):
-    text = texts.prose()[:100_000] + texts.parallel(["ja"])["ja"][:10_000]
+    text = samples.prose()[:100_000] + samples.parallel(["ja"])["ja"][:10_000]
     plain, compiled = (bpe_nb.train(text, 6000, tie_break=tie_break, engine=e) for e in ("plain", "compiled"))
     assert plain.merges == compiled.merges
 
@@ -195,7 +194,7 @@ def test_cs336_reference_merges(reference, engine):
 
 @pytest.mark.parametrize("name", PATTERNS)
 def test_vocabulary_is_rustbpes_and_ids_are_tiktokens(name):
-    documents = [texts.prose()[:150_000], texts.code(100_000), *texts.parallel(["ru", "hi"]).values()]
+    documents = [samples.prose()[:150_000], samples.code(100_000), *samples.parallel(["ru", "hi"]).values()]
     theirs = rustbpe.Tokenizer()
     theirs.train_from_iterator(iter(documents), 3000, pattern=PATTERNS[name])
     ranks = {bytes(token): i for token, i in theirs.get_mergeable_ranks()}

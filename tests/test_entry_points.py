@@ -15,10 +15,10 @@ import pytest
 
 import bpe_nb
 from bpe_nb import Corpus, Tokenizer, classic
-from bpe_nb._io import sources
-from bpe_nb._library import blocks, characters
-from bpe_nb._library.quirks import Quirks
-from bpe_nb._study import tally
+from bpe_nb._corpus import sources
+from bpe_nb._jobs import characters, tally
+from bpe_nb._text import documents as blocks
+from bpe_nb._text.quirks import Quirks
 from bpe_nb._vocabulary import superwords
 
 TEXT = "".join(random.Random(0).choices(["low", " lower", " the", " newest", "\n", "é", "\0", "<s>"], k=3000))

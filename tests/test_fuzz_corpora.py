@@ -20,7 +20,7 @@ import pytest
 
 import bpe_nb
 from bpe_nb import Corpus, TokenFiles
-from bpe_nb._io.archives import zstd_module
+from bpe_nb._corpus.archives import zstd_module
 
 ROUNDS = int(os.environ.get("BPE_NB_FUZZ_ROUNDS", "100"))
 DOCUMENTS = ["low lower\r\n", "", "naïve 中文 😀<s>", "newest widest " * 9]

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 import bpe_nb
-from bpe_nb._io import hub, models
+from bpe_nb._formats import hub
+from bpe_nb._formats import loading as models
 
 TRAINED = Path(__file__).parent / "data" / "model-v1-trained.json"
 LOAD = """

@@ -13,10 +13,9 @@ import pyarrow
 import pytest
 
 import bpe_nb
-from bpe_nb import Corpus, Tokenizer, classic
-from bpe_nb._io import models
-from bpe_nb._library import blocks
-from bpe_nb._tools import texts
+from bpe_nb import Corpus, Tokenizer, classic, samples
+from bpe_nb._formats import loading as models
+from bpe_nb._text import documents as blocks
 
 TEXT = "low lower lowest newest widest\n" * 5
 TOKENIZER = bpe_nb.train(TEXT, 270, special_tokens=["<s>"], engine="plain")
@@ -36,7 +35,7 @@ def noise(alphabet, n):
 RUNAWAYS = {
     "DNA": lambda: (noise("ACGT", 150_000), {}),
     "Chinese": lambda: (noise([chr(0x4E00 + i) for i in range(500)], 100_000), {}),
-    "prose": lambda: (texts.prose()[:100_000], {"pattern": None}),
+    "prose": lambda: (samples.prose()[:100_000], {"pattern": None}),
 }
 
 
@@ -50,7 +49,7 @@ def test_tokens_do_not_grow_without_bound(name, engine):
 
 
 def test_every_kind_of_training_has_that_limit_and_its_result_loads(monkeypatch):
-    monkeypatch.setattr("bpe_nb._library.engines.MAX_LONG_TOKEN_BYTES", 1 << 20)
+    monkeypatch.setattr("bpe_nb._engine.plain.MAX_LONG_TOKEN_BYTES", 1 << 20)
     text = noise("ACGT", 20_000)
     for job in (
         lambda: classic.train(text, 9000),
@@ -197,7 +196,7 @@ BROKEN = {
 }
 READERS = {
     "Corpus": lambda path, **options: list(Corpus(path, **options)),
-    "texts.read": texts.read,
+    "samples.read": samples.read,
     "count_files": bpe_nb.count_files,
     "encode_file": lambda path, **options: TOKENIZER.encode_file(path, "ids.bin", **options),
     "segment_file": lambda path, **options: classic.Codes([]).segment_file(path, "out", **options),

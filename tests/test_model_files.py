@@ -13,9 +13,9 @@ import pytest
 from published import ROUNDS
 
 import bpe_nb
-from bpe_nb._io import fields
-from bpe_nb._io.models import load_model
-from bpe_nb._library.quirks import Quirks
+from bpe_nb._basics import fields
+from bpe_nb._formats.loading import load_model
+from bpe_nb._text.quirks import Quirks
 
 DATA = Path(__file__).parent / "data"
 TRAINED, EVERY_FIELD = DATA / "model-v1-trained.json", DATA / "model-v1-every-field.json"

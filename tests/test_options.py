@@ -21,8 +21,8 @@ import pytest
 import bpe_nb
 from bpe_nb import Corpus, Tokenizer, classic, display, plots
 from bpe_nb._cli.main import cli
-from bpe_nb._io.reading import Reading
-from bpe_nb._library.quirks import Quirks
+from bpe_nb._corpus.reading import Reading
+from bpe_nb._text.quirks import Quirks
 
 WORDS = ["low", "lower", "lowest", "newer", "newest", "wide", "widest", "é", "1234", "<s>", "x.y", "\n"]
 TEXT = " ".join(random.Random(0).choices(WORDS, k=150)) + " zq jk"

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import bpe_nb
 from bpe_nb import classic, display
-from bpe_nb._library.quirks import Quirks
+from bpe_nb._text.quirks import Quirks
 
 HOSTILE = [
     "<script>x</script>",

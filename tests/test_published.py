@@ -22,9 +22,9 @@ from published import (
 from tiktoken_ext import openai_public
 
 import bpe_nb
-from bpe_nb._io.models import load_model
-from bpe_nb._library.blocks import blocks
-from bpe_nb._stages.pretokenization import PATTERNS
+from bpe_nb._formats.loading import load_model
+from bpe_nb._text.documents import blocks
+from bpe_nb.stages.pretokenization import PATTERNS
 
 Tokenizer = bpe_nb.Tokenizer
 

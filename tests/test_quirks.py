@@ -10,12 +10,11 @@ import tokenizers
 from published import ROUNDS
 
 import bpe_nb
-from bpe_nb._io.dialects import translate
-from bpe_nb._io.huggingface import read_huggingface
-from bpe_nb._io.huggingface_export import tokenizer_json
-from bpe_nb._io.tiktoken_export import _tiktoken_regex
-from bpe_nb._library.blocks import blocks
-from bpe_nb._stages.pretokenization import PATTERNS, split_words
+from bpe_nb._formats.dialects import translate
+from bpe_nb._formats.huggingface import read_huggingface, tokenizer_json
+from bpe_nb._formats.ranks import _tiktoken_regex
+from bpe_nb._text.documents import blocks
+from bpe_nb.stages.pretokenization import PATTERNS, split_words
 
 PIECES = [*"aabbc12²  \n\u3000.<>é中ﬁ", "e\u0301", "\u0323", "<m>", "ab", "  ", "\u1112\u1161", "\u11ab"]
 ADDED = ["<m>", "ab", "bc", "  ", "a b", "<m><m>", "中", "e\u0301.", "12", "fi"]

@@ -23,11 +23,11 @@ from hypothesis import strategies as st
 
 import bpe_nb
 from bpe_nb import Corpus
-from bpe_nb._io.archives import zstd_module
-from bpe_nb._io.corpus import read_corpus, stored_size
-from bpe_nb._io.rows import ReadingLog
-from bpe_nb._io.sampling import passages
-from bpe_nb._io.text_files import as_documents, chunks_with_lf, numbered_lines, read_text, with_lf
+from bpe_nb._corpus.archives import zstd_module
+from bpe_nb._corpus.corpus import read_corpus, stored_size
+from bpe_nb._corpus.rows import ReadingLog
+from bpe_nb._corpus.text_files import as_documents, chunks_with_lf, numbered_lines, read_text, with_lf
+from bpe_nb._text.sampling import passages
 
 DOCUMENTS = ["low lower\r\n", "", "naïve 中文 😀 \u2028 \x85", ' "quoted"\t\\', "\ufeffmarked"]
 CLEAN = [text.encode() for text in DOCUMENTS]

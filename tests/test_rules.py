@@ -15,11 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bpe_nb
-from bpe_nb import Tokenizer
-from bpe_nb._library import blocks
-from bpe_nb._stages.merging import BYTE_TOKENS
-from bpe_nb._stages.pretokenization import PATTERNS
-from bpe_nb._tools import texts
+from bpe_nb import Tokenizer, samples
+from bpe_nb._text import documents as blocks
+from bpe_nb.stages.merging import BYTE_TOKENS
+from bpe_nb.stages.pretokenization import PATTERNS
 
 pytestmark = pytest.mark.filterwarnings("ignore:the text ran out of pairs")
 
@@ -84,7 +83,7 @@ def test_unseen_bytes_survive(engine):
 
 @pytest.mark.parametrize("ratio", [1, 1.1, 2, 2.5])
 def test_training_stops_at_the_first_size_that_reaches_the_ratio(engine, ratio):
-    text = texts.prose()[:20_000].replace("\n\n", "<s>")
+    text = samples.prose()[:20_000].replace("\n\n", "<s>")
     tokenizer = bpe_nb.train(text, 5000, special_tokens=["<s>"], target_ratio=ratio, engine=engine)
     assert len(text.encode()) / tokenizer.count(text) >= ratio
     if tokenizer.merges:
@@ -125,7 +124,7 @@ def test_a_stream_under_any_regex_is_cut_at_special_tokens():
 
 
 def test_a_stream_with_no_pattern_is_cut_where_no_merge_reaches():
-    tokenizer, lines = bpe_nb.train(texts.prose()[:5000], 400, pattern=None), iter(["some words\n"] * 1000)
+    tokenizer, lines = bpe_nb.train(samples.prose()[:5000], 400, pattern=None), iter(["some words\n"] * 1000)
     assert list(islice(tokenizer.encode_iterable(lines), 50)) == tokenizer.encode("some words\n" * 100)[:50]
     assert len(list(lines)) > 970
 
@@ -223,7 +222,7 @@ def test_a_lone_surrogate_trains_as_a_replacement_character(engine):
 
 @pytest.mark.parametrize("workers", [1, 3])
 def test_documents_that_span_blocks(workers):
-    tokenizer, text = bpe_nb.train(texts.prose(), 500, engine="compiled"), texts.prose()[:300_000] + "\n."
+    tokenizer, text = bpe_nb.train(samples.prose(), 500, engine="compiled"), samples.prose()[:300_000] + "\n."
     documents = ["", "a", ("x" + text) * 9, "", "b", ("x" + text) * 4]
     one = tokenizer.encode("x" + text)
     expected = [[], [97], one * 9, [], [98], one * 4]
@@ -236,7 +235,7 @@ def test_documents_that_span_blocks(workers):
 
 
 def test_dropout(engine):
-    tokenizer, text = bpe_nb.train(texts.prose()[:30_000], 600, engine=engine), texts.prose()[:3000]
+    tokenizer, text = bpe_nb.train(samples.prose()[:30_000], 600, engine=engine), samples.prose()[:3000]
     usual, dropped = tokenizer.encode(text), tokenizer.encode(text, dropout=0.2, seed=7)
     assert (
         dropped == tokenizer.encode(text, dropout=0.2, seed=7) != tokenizer.encode(text, dropout=0.2, seed=8)
@@ -269,8 +268,8 @@ def test_a_tokenizer_is_a_value(engine):
 
 
 def test_threads_share_a_tokenizer(engine):
-    tokenizer = bpe_nb.train(texts.prose()[:30_000], 600, engine=engine)
-    parts = [texts.prose()[i : i + 3000] for i in range(0, 90_000, 1000)]
+    tokenizer = bpe_nb.train(samples.prose()[:30_000], 600, engine=engine)
+    parts = [samples.prose()[i : i + 3000] for i in range(0, 90_000, 1000)]
     with ThreadPoolExecutor(6) as pool:
         found = list(pool.map(tokenizer.encode, parts))
     assert found == Tokenizer(tokenizer.vocab, tokenizer.merges, engine="plain").encode_batch(parts)
@@ -279,7 +278,7 @@ def test_threads_share_a_tokenizer(engine):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this system has no fork")
 def test_a_tokenizer_works_after_fork():
-    tokenizer, text = trained("gpt2", "compiled"), texts.prose() * 8
+    tokenizer, text = trained("gpt2", "compiled"), samples.prose() * 8
     expected, context = tokenizer.count(text), multiprocessing.get_context("fork")
     found = context.Value("q")
     child = context.Process(target=lambda: setattr(found, "value", tokenizer.count(text)), daemon=True)

@@ -10,10 +10,11 @@ import tiktoken
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from bpe_nb._stages import encoding, merging
-from bpe_nb._stages.counting import count_pairs, count_words
-from bpe_nb._stages.encoding import decode_bytes, merge_by_rank, merge_ranks
-from bpe_nb._stages.merging import (
+from bpe_nb import samples
+from bpe_nb.stages import encoding, merging
+from bpe_nb.stages.counting import count_pairs, count_words
+from bpe_nb.stages.encoding import decode_bytes, merge_by_rank, merge_ranks
+from bpe_nb.stages.merging import (
     BYTE_TOKENS,
     TIE_BREAKS,
     Merge,
@@ -22,9 +23,8 @@ from bpe_nb._stages.merging import (
     obvious_merges,
     take_merges,
 )
-from bpe_nb._stages.pretokenization import PATTERNS, compile_pattern, split_special, split_words
-from bpe_nb._stages.text import to_bytes
-from bpe_nb._tools import texts
+from bpe_nb.stages.pretokenization import PATTERNS, compile_pattern, split_special, split_words
+from bpe_nb.stages.text import to_bytes
 
 # One or two characters of each kind that a named pattern tells apart. U+10940 is newer than Unicode 16.
 FRAGMENTS = [
@@ -65,7 +65,7 @@ def tiktoken_with(tokens, pattern):
 
 @pytest.fixture(scope="module")
 def documents():
-    return [texts.prose()[:30_000], texts.code(20_000), *texts.parallel(["ru", "hi", "ja"]).values()]
+    return [samples.prose()[:30_000], samples.code(20_000), *samples.parallel(["ru", "hi", "ja"]).values()]
 
 
 @pytest.mark.parametrize(
@@ -246,7 +246,7 @@ def test_a_repeated_merge_takes_its_last_rank():
 
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_ids_are_tiktokens(documents, pattern):
-    training, held_out = texts.hold_out("".join(documents))
+    training, held_out = samples.hold_out("".join(documents))
     vocab, merges = learn(count_words([training], pattern), 1000)
     text = held_out + "".join(random.Random(0).choices(FRAGMENTS, k=5000))
     ids = encode(text.encode(), merge_ranks(vocab, merges), pattern)

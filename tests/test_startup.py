@@ -34,11 +34,11 @@ def python(code, cwd=None, **variables):
 def test_a_small_job_loads_nothing_heavy(tmp_path):
     code = """
 import sys, bpe_nb
-from bpe_nb._tools import texts
-tokenizer = bpe_nb.train(texts.prose(), 400)
+from bpe_nb import samples
+tokenizer = bpe_nb.train(samples.prose(), 400)
 tokenizer.save("model.json")
-tokenizer.decode(bpe_nb.load("model.json").encode(texts.prose()))
-for line in texts.prose().splitlines():
+tokenizer.decode(bpe_nb.load("model.json").encode(samples.prose()))
+for line in samples.prose().splitlines():
     tokenizer.encode(line)
 print(sorted({"numba", "matplotlib", "nbdev", "fastcore", "tqdm"} & set(sys.modules)))
 """
@@ -79,8 +79,8 @@ def test_the_engine_runs_with_nowhere_to_keep_it(tmp_path):
 def test_the_hash_seed_changes_no_saved_byte(tmp_path):
     code = """
 import os, bpe_nb
-from bpe_nb._tools import texts
-tokenizer = bpe_nb.train(set(texts.prose()[:9000].split()), 900, special_tokens={"<a>", "<b>", "<c>"})
+from bpe_nb import samples
+tokenizer = bpe_nb.train(set(samples.prose()[:9000].split()), 900, special_tokens={"<a>", "<b>", "<c>"})
 tokenizer.save(os.environ["PYTHONHASHSEED"])
 """
     for seed in (1, 2):
@@ -257,6 +257,6 @@ def test_an_interrupt_that_a_callback_swallows_still_stops_a_command(command, mo
 
 def test_the_notebooks_that_choose_an_engine_pass_once_it_is_in_use():
     nbs = Path(__file__).resolve().parents[1] / "nbs"
-    paths = [path for path in nbs.glob("library/*.ipynb") if "use_compiled" in path.read_text("utf-8")]
+    paths = [path for path in nbs.glob("internals/*/*.ipynb") if "use_compiled" in path.read_text("utf-8")]
     assert paths
     subprocess.run([sys.executable, nbs / "_build.py", "--test-warm", *paths], check=True)

@@ -13,12 +13,11 @@ from xml.etree import ElementTree
 import pytest
 
 import bpe_nb
-from bpe_nb import plots
+from bpe_nb import plots, samples
 from bpe_nb._cli.main import main
-from bpe_nb._study import drawing
-from bpe_nb._tools import texts
+from bpe_nb._display import charts as drawing
 
-TRAINING, HELD_OUT = texts.hold_out(texts.prose()[:20_000])
+TRAINING, HELD_OUT = samples.hold_out(samples.prose()[:20_000])
 TOKENIZER = bpe_nb.train(TRAINING, 600, engine="plain")
 CURVE = bpe_nb.compression_curve(TOKENIZER, HELD_OUT)
 
@@ -202,13 +201,28 @@ def test_a_mistake_gets_one_line_and_changes_no_file(run, line, cause):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+DEMO = Path(__file__).resolve().parents[1] / "scripts" / "demo.py"
+
+
 def test_the_demo_needs_no_extras_and_its_advice_works(run):
     unavailable = ["numba", "django", "fastcore", "nbdev", "huggingface_hub", "IPython"]
     start = f"import runpy, sys; sys.modules.update(dict.fromkeys({unavailable}))"
-    code = f"{start}; runpy.run_module('bpe_nb._tools.demo', run_name='__main__')"
+    code = f"{start}; runpy.run_path({str(DEMO)!r}, run_name='__main__')"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert (done.stderr, "gives every byte back" in done.stdout) == ("", True)
     assert bpe_nb.load("demo/model.json").vocab_size == 4096
     assert Path("demo/compression.png").read_bytes().startswith(b"\x89PNG")
     advice = next(line for line in done.stdout.splitlines() if " compare " in line)
     assert run(advice[advice.index(" compare ") :])[0] == 0
+
+
+def test_the_benchmark_runs_its_entrants_and_passes_over_a_missing_one(monkeypatch):
+    monkeypatch.syspath_prepend(DEMO.parent)
+    import benchmark
+
+    Path("tiny.txt").write_text("low lower newest widest")
+    entrants = benchmark._among("obvious", "plain", "no_such_peer", size=260)
+    rows = benchmark.run_contest(benchmark.Contest("example", "train", Path("tiny.txt"), entrants), Path(), 1)
+    assert [row["who"] for row in rows] == ["obvious", "plain"]
+    for who in ("obvious", "plain"):
+        assert benchmark.contestants.train(who, Path("tiny.txt"), Path(), size=260)() == 260

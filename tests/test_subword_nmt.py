@@ -13,11 +13,11 @@ from subword_nmt.apply_bpe import BPE
 from subword_nmt.learn_bpe import learn_bpe
 
 import bpe_nb
-from bpe_nb._library import characters
-from bpe_nb._library.characters import word_blocks
-from bpe_nb._library.segmenting import PlainSegmenter, Rules
-from bpe_nb._vocabulary.dropout import Coin
+from bpe_nb._jobs import characters
+from bpe_nb._jobs.characters import word_blocks
+from bpe_nb._jobs.segmenting import PlainSegmenter, Rules
 from bpe_nb.classic import Codes, learn_codes, load_codes
+from bpe_nb.stages.dropout import Coin
 
 pytestmark = pytest.mark.filterwarnings("ignore:learned .* merges")
 engines = pytest.mark.parametrize("engine", ["plain", "compiled"])

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import bpe_nb
 from bpe_nb import Corpus
-from bpe_nb._io import sources
+from bpe_nb._corpus import sources
 
 pytestmark = [pytest.mark.usefixtures("scratch"), pytest.mark.filterwarnings("error::UserWarning")]
 
@@ -118,8 +118,8 @@ def test_any_documents_come_back_wherever_chunks_end(documents, size):
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sources, "CHUNK_BYTES", size)
-        patch.setattr("bpe_nb._io.reading.HEAD_BYTES", 40)
-        patch.setattr("bpe_nb._io.text_files.peek", lambda chunks, _: sources.peek(chunks, 4))
+        patch.setattr("bpe_nb._corpus.reading.HEAD_BYTES", 40)
+        patch.setattr("bpe_nb._corpus.text_files.peek", lambda chunks, _: sources.peek(chunks, 4))
         for delimiter in ",;\t":
             rows = [records[0], *(record.values() for record in records)]
             assert read("a.csv", table(rows, delimiter=delimiter)) == expected

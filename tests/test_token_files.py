@@ -18,8 +18,9 @@ import pytest
 
 import bpe_nb
 from bpe_nb import Corpus, TokenFiles, Tokenizer
-from bpe_nb._io import shard_writing, shards
-from bpe_nb._library.quirks import Quirks
+from bpe_nb._jobs import shards
+from bpe_nb._jobs import shards as shard_writing
+from bpe_nb._text.quirks import Quirks
 
 DATA = Path(__file__).parent / "data"
 BYTES = {byte: bytes([byte]) for byte in range(256)}

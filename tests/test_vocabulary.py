@@ -10,17 +10,16 @@ from hypothesis import strategies as st
 from published import hub_file
 
 import bpe_nb
-from bpe_nb import Tokenizer
+from bpe_nb import Tokenizer, samples
 from bpe_nb._cli.main import main
-from bpe_nb._library.encoder import PlainEncoder
-from bpe_nb._library.quirks import Quirks
-from bpe_nb._stages.merging import BYTE_TOKENS, TIE_BREAKS
-from bpe_nb._tools import texts
+from bpe_nb._jobs.encoding import PlainEncoder
+from bpe_nb._text.quirks import Quirks
 from bpe_nb._vocabulary.truncate import cut_points
+from bpe_nb.stages.merging import BYTE_TOKENS, TIE_BREAKS
 
 pytestmark = pytest.mark.filterwarnings("ignore:the text ran out of pairs")
 
-PROSE, CODE = texts.prose()[:12_000], texts.code(12_000)
+PROSE, CODE = samples.prose()[:12_000], samples.code(12_000)
 tiny_texts = st.text("aabbc \n", min_size=1, max_size=80)
 engines = pytest.mark.parametrize("engine", ["plain", "compiled"])
 

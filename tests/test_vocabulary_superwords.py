@@ -15,10 +15,10 @@ from test_vocabulary import CODE, PROSE, assert_travels, engines, reached, unrea
 import bpe_nb
 from bpe_nb import Tokenizer
 from bpe_nb._cli.main import main
-from bpe_nb._library.patterns import may_cut, regex_of
-from bpe_nb._stages.merging import TIE_BREAKS
-from bpe_nb._stages.pretokenization import split_words
+from bpe_nb._text.patterns import may_cut, regex_of
 from bpe_nb._vocabulary import superwords
+from bpe_nb.stages.merging import TIE_BREAKS
+from bpe_nb.stages.pretokenization import split_words
 
 pytestmark = pytest.mark.filterwarnings("ignore:the text ran out of pairs")
 

@@ -9,8 +9,8 @@ __all__ = ['fixed_ids', 'cut_points', 'keeping', 'smaller_size', 'truncated']
 from collections.abc import Collection
 from dataclasses import replace
 
-from .._library.limits import whole_number
-from .._library.model import Model
+from .._basics.limits import whole_number
+from .._model.model import Model
 
 # %% ../../nbs/08_vocabulary.ipynb #852cc9d1
 def fixed_ids(model: Model) -> set[int]:
