@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['train', 'train_files', 'train_counts', 'load', 'Tokenizer', 'Corpus', 'count_files', 'load_counts', 'WordCounts',
-           'TokenFiles', 'compression_curve', 'CompressionCurve', 'compare']
+           'TokenFiles', 'compression_curve', 'CompressionCurve', 'compare', 'Comparison', 'Scores', 'StreamDecoder']
 
 # %% ../nbs/api.ipynb #96cc09a9
 import importlib as _importlib
@@ -16,33 +16,30 @@ from ._compat import register_old_modules as _register_old_modules
 if _typing.TYPE_CHECKING:
     from bpe_nb import classic, display, plots, samples, stages
     from bpe_nb._corpus.corpus import Corpus
-    from bpe_nb._jobs.counting import count_files
     from bpe_nb._jobs.shard_folders import TokenFiles
-    from bpe_nb._model.counts import WordCounts
-    from bpe_nb._model.counts_file import load_counts
-    from bpe_nb._study.compare import compare
+    from bpe_nb._model.counts import WordCounts, load_counts
+    from bpe_nb._study.compare import Comparison, Scores, compare
     from bpe_nb._study.curves import CompressionCurve, compression_curve
-    from bpe_nb._tokenizer import Tokenizer, load
-    from bpe_nb._training import train, train_counts, train_files
+    from bpe_nb._tokenizer import StreamDecoder, Tokenizer, load
+    from bpe_nb._training import count_files, train, train_counts, train_files
 
 # fmt: off
 _all_ = [
     "train", "train_files", "train_counts", "load", "Tokenizer", "Corpus", "count_files", "load_counts",
-    "WordCounts", "TokenFiles", "compression_curve", "CompressionCurve", "compare",
+    "WordCounts", "TokenFiles", "compression_curve", "CompressionCurve", "compare", "Comparison", "Scores",
+    "StreamDecoder",
 ]
 # fmt: on
 
 # %% ../nbs/api.ipynb #97f4e8d7
 _HOMES = {
-    "_training": ("train", "train_files", "train_counts"),
-    "_tokenizer": ("load", "Tokenizer"),
+    "_training": ("train", "train_files", "train_counts", "count_files"),
+    "_tokenizer": ("load", "Tokenizer", "StreamDecoder"),
     "_corpus.corpus": ("Corpus",),
-    "_jobs.counting": ("count_files",),
-    "_model.counts_file": ("load_counts",),
-    "_model.counts": ("WordCounts",),
+    "_model.counts": ("WordCounts", "load_counts"),
     "_jobs.shard_folders": ("TokenFiles",),
     "_study.curves": ("compression_curve", "CompressionCurve"),
-    "_study.compare": ("compare",),
+    "_study.compare": ("compare", "Comparison", "Scores"),
 }
 _MODULES = ("classic", "display", "plots", "samples", "stages")
 _register_old_modules()

@@ -5,52 +5,77 @@
 # %% ../nbs/internals/tokenizer.ipynb #4389e493
 from __future__ import annotations
 
-import os
+import codecs
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, pairwise
-from typing import Any, AnyStr, Literal, NoReturn, TypeVar, cast, overload
+from typing import Any, AnyStr, Literal, NoReturn, cast, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ._basics.fields import parse_json
+from ._basics.interface import UNSET, offered_by, suggesting_options
 from ._basics.lazy import IMPORTING, cached_property
 from ._basics.messages import warn_unused
-from ._corpus.corpus import Corpus
+from ._basics.running import Run, resolve_workers
+from ._basics.writing import PathName
+from ._corpus.corpus import Corpus, as_corpus, corpus_and_seed
 from ._corpus.sources import Paths
 from ._formats.exporting import export_model
 from ._formats.loading import load_model, save_model
+from ._formats.native import read_model, write_model
 from ._formats.ranks import to_tiktoken
-from ._jobs.encoding import Decoder, Encoder
+from ._jobs.encoding import Decoder, Encoder, by_document
 from ._jobs.learning import Goal
-from ._jobs.offsets import StreamDecoder, chunks, cut, offsets
+from ._jobs.offsets import chunks, cut, offsets
 from ._jobs.shard_folders import TokenFiles
 from ._jobs.shards import encode_files
-from ._jobs.token_files import decode_file, encode_file
-from ._model.model import FrozenList, Model, template_ids, warn_if_ordinary, with_special_tokens
-from ._text.documents import BLOCK_BYTES, blocks, chunks_of, chunks_of_stream
-from ._vocabulary.extend import extended, id_map, old_ids, with_special
-from ._vocabulary.prune import pruned
-from ._vocabulary.truncate import truncated
-from .stages.dropout import coin_for
+from ._jobs.token_files import decode_file, encode_file, id_format, layout_for
+from ._model.model import FrozenList, Model, declared, warn_if_ordinary, with_special_tokens
+from ._text.documents import Documents, blocks, chunks_of_stream, documents_to_study
+from ._text.splitting import Split
+from ._vocabulary.extend import extended, id_map, old_ids
+from ._vocabulary.shrinking import pruned, truncated
+from .stages.dropout import sampler_for
 from .stages.text import Text, to_bytes
 
 # %% auto #0
-__all__ = ['FilePath', 'T', 'Tokenizer', 'load']
+__all__ = ['Tokenizer', 'StreamDecoder', 'load', 'encoder_of']
 
-# %% ../nbs/internals/tokenizer.ipynb #76d5902c
-FilePath = str | os.PathLike[str]
-T = TypeVar("T", bound="_Value")
+# %% ../nbs/internals/tokenizer.ipynb #342b679f
+@offered_by("bpe_nb")
+class Tokenizer:
+    """A byte-level BPE tokenizer: immutable, picklable, and safe across threads and after `fork`.
 
-# %% ../nbs/internals/tokenizer.ipynb #9c37178d
-class _Value:
+    Most come from `train` or `load`. To make one from parts:
+
+    - `vocab` maps ids to tokens, as `bytes`.
+    - `merges` lists pairs of tokens, the first to be applied first.
+    - `special_tokens` is a mapping of text to id, or a list (ids from `vocab`, else appended).
+    - `pattern` is "gpt2", "cl100k", "o200k", "llama3", "qwen", any regex, or None for no splitting.
+    - `engine` is "plain", "compiled", or "auto", which spares a small job the engine's start-up.
+    """
+
     _model: Model
     _engine: str
     _encoder: Encoder
 
+    def __init__(
+        self,
+        vocab: Mapping[int, bytes],
+        merges: Iterable[tuple[bytes, bytes]],
+        special_tokens: Iterable[str] | Mapping[str, int] | None = None,
+        *,
+        pattern: str | None = "gpt2",
+        engine: str = "auto",
+    ) -> None:
+        vocab, added = declared(vocab, (), special_tokens)
+        self._hold(Model(vocab, tuple(merges), added_tokens=added, splits=(Split(pattern),)), engine)
+        warn_if_ordinary(self._model, added)
+
     @classmethod
-    def _of(cls: type[T], model: Model, engine: str = "auto") -> T:
-        tokenizer = cls.__new__(cls)
-        tokenizer._hold(model, engine)
+    def _of(cls, model: Model, engine: str = "auto") -> Tokenizer:
+        "A tokenizer round a finished model. The pickles of the first release call this by name."
+        (tokenizer := cls.__new__(cls))._hold(model, engine)
         return tokenizer
 
     def _hold(self, model: Model, engine: str) -> None:
@@ -60,22 +85,8 @@ class _Value:
     def _decoder(self) -> Decoder:
         return Decoder(self._model, self._engine)
 
-    def __setattr__(self, name: str, value: Any = None) -> NoReturn:
-        raise AttributeError(f"a Tokenizer cannot be changed, so {name!r} cannot be set or deleted")
+    # The vocabulary
 
-    __delattr__ = __setattr__
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._of, (self._model, self._engine)
-
-    def __eq__(self, other: object) -> bool:
-        return self._model == other._model if isinstance(other, _Value) else NotImplemented
-
-    def __hash__(self) -> int:
-        return hash((self._model.pattern, len(self._model.vocab), self._model.merges[-8:]))
-
-# %% ../nbs/internals/tokenizer.ipynb #29d0ca02
-class _Vocabulary(_Value):
     @property
     def vocab(self) -> dict[int, bytes]:
         "Each id's token, special tokens included. Read-only."
@@ -113,27 +124,19 @@ class _Vocabulary(_Value):
     def token_id(self, token: Text) -> int:
         "The id of this token, or a `ValueError` if it is not one token."
         data = to_bytes(token)
-        found = self._model.splitter.tokens.get(data, self._model.ordinary.get(data))
+        found = self._model.splitter.ids.get(data, self._model.ordinary.get(data))
         if found is None:
             raise ValueError(f"{token!r:.60} is not a token of this vocabulary")
         return found
 
-# %% ../nbs/internals/tokenizer.ipynb #f026f1aa
-class _Encoding(_Vocabulary):
+    # Encoding
+
     def _encode(
         self, text: Text, special: bool, dropout: float | None, seed: int | None, template: bool
     ) -> list[int]:
-        data = to_bytes(text)
-        if (dropout == 0 or (dropout is None and seed is None)) and len(data) <= 2 * BLOCK_BYTES:
-            ids = self._encoder.encode(data, special)
-        else:
-            ids = []
-            for some, _ in self._encoder.encode_chunks(
-                chunks_of(data), coin_for(dropout, seed), special=special
-            ):
-                ids += some.tolist()
+        ids = self._encoder.encode_text(to_bytes(text), special, sampler_for(dropout, seed))
         if template:
-            before, after = template_ids(self._model)
+            before, after = self._model.template_ids()
             return before + ids + after
         return ids
 
@@ -158,12 +161,8 @@ class _Encoding(_Vocabulary):
 
     def count(self, text: Text) -> int:
         "`len(encode(text))`, without making the list."
-        if len(data := to_bytes(text)) < 4096:
-            return len(self._encoder.encode(data))
-        return sum(len(ids) for ids, _ in self._encoder.encode_chunks(chunks_of(data), None))
+        return self._encoder.count(to_bytes(text))
 
-# %% ../nbs/internals/tokenizer.ipynb #7a4328df
-class _Batches(_Encoding):
     @overload
     def encode_batch(
         self,
@@ -197,27 +196,17 @@ class _Batches(_Encoding):
         """
         if isinstance(texts, str | bytes | bytearray | memoryview):
             raise TypeError("encode_batch takes an iterable of texts; for one text, use encode")
-        results, begun = list[Any](), list[Any]()
-        options: dict[str, Any] = {"special": not ordinary, "workers": workers}
-        for ids, ends in self._encoder.encode_chunks(chunks_of(texts), None, **options):
-            items = ids if numpy else ids.tolist()
-            *whole, rest = [items[start:end] for start, end in pairwise([0, *ends.tolist(), len(ids)])]
-            if whole and begun:
-                whole[0] = np.concatenate([*begun, whole[0]]) if numpy else [*chain(*begun, whole[0])]
-                begun = []
-            results += whole
-            begun += [rest] if len(rest) else []
-        return results
+        chunks, workers = Documents.of(texts).chunks(), resolve_workers(workers)
+        encoded = self._encoder.encode_chunks(chunks, not ordinary, None, workers)
+        return by_document(encoded, numpy)
 
-# %% ../nbs/internals/tokenizer.ipynb #ea619cae
-class _Streams(_Batches):
     def encode_iterable(self, chunks: Iterable[Text]) -> Iterator[int]:
         "The ids of the joined `chunks`, such as the lines of a file, one by one and in flat memory."
         for block in blocks(chunks_of_stream(chunks), self._model.splitter, size=1):
             yield from self._encoder.encode(block.data)
 
-# %% ../nbs/internals/tokenizer.ipynb #935249c7
-class _Decoding(_Streams):
+    # Decoding, and places in the text
+
     def decode_bytes(self, ids: Iterable[int]) -> bytes:
         "The tokens of `ids`, joined. An unknown id is a `ValueError`."
         return self._decoder.decode(ids)
@@ -228,27 +217,27 @@ class _Decoding(_Streams):
 
     def decoder(self) -> StreamDecoder:
         "A decoder for ids that arrive one by one: `feed` returns whole characters only, and `flush` ends it."
-        return StreamDecoder(cast(Tokenizer, self))
+        return StreamDecoder(self)
 
     def offsets(self, text: Text, unit: Literal["char", "byte"] = "char") -> list[tuple[int, int]]:
         "The start and end in `text` of each id of `encode(text)`, in characters or in bytes."
-        return offsets(cast(Tokenizer, self), text, unit)
+        return offsets(self._encoder, text, unit)
 
     def cut(self, text: AnyStr, max_tokens: int) -> AnyStr:
         "The start of `text`, cut between characters so that it encodes to at most `max_tokens` ids."
-        return cut(cast(Tokenizer, self), text, max_tokens)
+        return cut(self._encoder, text, max_tokens)
 
     def chunks(self, text: AnyStr, max_tokens: int) -> list[AnyStr]:
         "Parts that join up to `text`, each cut as by `cut`."
-        return chunks(cast(Tokenizer, self), text, max_tokens)
+        return chunks(self._encoder, text, max_tokens)
 
-# %% ../nbs/internals/tokenizer.ipynb #7e39e2e1
-class _Files(_Decoding):
-    def save(self, path: FilePath) -> None:
+    # Files
+
+    def save(self, path: PathName) -> None:
         "Write the tokenizer as one JSON file, which `load` reads."
         save_model(self._model, path)
 
-    def export(self, path: FilePath, format: str) -> None:
+    def export(self, path: PathName, format: str) -> None:
         """Write the tokenizer for another library; an export that would change ids is refused.
 
         `format` is "huggingface" (a folder), "tiktoken" (a rank file) or "gpt2" (a folder).
@@ -259,12 +248,11 @@ class _Files(_Decoding):
         "A `tiktoken.Encoding` that gives the same ids."
         return to_tiktoken(self._model)
 
-# %% ../nbs/internals/tokenizer.ipynb #4d6fe3a9
-class _OneFile(_Files):
+    @suggesting_options
     def encode_file(
         self,
         path: Paths | Corpus,
-        out: FilePath,
+        out: PathName,
         *,
         dtype: DTypeLike | None = None,
         end_of_document: int | str | None = None,
@@ -273,37 +261,48 @@ class _OneFile(_Files):
         dropout: float | None = None,
         workers: int | None = None,
         progress: bool | None = None,
-        **reading: Any,
+        format: str = UNSET,
+        field: str | None = UNSET,
+        exclude: str | Iterable[str] = UNSET,
+        encoding: str | None = UNSET,
+        errors: str = UNSET,
+        normalize_newlines: bool = UNSET,
+        separator: Text | None = UNSET,
+        skip_bad_rows: bool = UNSET,
+        sample_bytes: int | None = UNSET,
+        seed: int | None = None,
     ) -> int:
         """Write the ids of `path` to the file `out`, whole or not at all, and return their number.
 
-        - `path` and the `reading` options are as for `Corpus`; `format="raw"` takes the bytes as stored.
+        - `path`, and the options from `format` on, are as for `Corpus`; "raw" takes the bytes as stored.
         - `out` ends in .npy (NumPy), .bin (bare little-endian ids) or .txt (decimal, a line per document).
         - `dtype` is by default uint16 where every id fits, else uint32.
         - `end_of_document` is an id, or the text of a special token, to write after each document.
         - `ordinary` encodes as `encode_ordinary` does.
         - `template`, `dropout` and `seed` are as for `encode`; `workers` and `progress` as for `train`.
         """
-        reading |= {"end_of_document": end_of_document, "ordinary": ordinary, "template": template}
-        reading |= {"dtype": dtype, "dropout": dropout, "workers": workers, "progress": progress}
-        return encode_file(cast(Tokenizer, self), path, out, **reading)
+        suffix, run = id_format(out), Run(self._engine, workers, progress)
+        corpus, seed = corpus_and_seed(path, locals(), is_random=dropout is not None)
+        layout = layout_for(self._encoder, dtype, end_of_document, ordinary, template)
+        if dtype is not None and suffix == ".txt":
+            warn_unused("dtype", "the ids are written in decimal, and not to a .bin or .npy file")
+        return encode_file(corpus, out, layout, sampler_for(dropout, seed), run)
 
     def decode_file(
-        self, path: Paths, out: FilePath, *, dtype: DTypeLike | None = None, progress: bool | None = None
+        self, path: Paths, out: PathName, *, dtype: DTypeLike | None = None, progress: bool | None = None
     ) -> int:
         """Write the bytes that the ids in `path` stand for to the file `out`, and return their number.
 
         `path` is what `encode_file` or `encode_files` wrote. A .bin file does not record its `dtype`:
         give it if it was not the default.
         """
-        return decode_file(cast(Tokenizer, self), path, out, dtype=dtype, progress=progress)
+        return decode_file(self._model, path, out, dtype, Run(self._engine, progress=progress))
 
-# %% ../nbs/internals/tokenizer.ipynb #236af686
-class _Shards(_OneFile):
+    @suggesting_options
     def encode_files(
         self,
         paths: Paths | Corpus,
-        folder: FilePath,
+        folder: PathName,
         *,
         shard_bytes: int = 1 << 28,
         suffix: str = ".bin",
@@ -314,7 +313,16 @@ class _Shards(_OneFile):
         client: Any = None,
         workers: int | None = None,
         progress: bool | None = None,
-        **reading: Any,
+        format: str = UNSET,
+        field: str | None = UNSET,
+        exclude: str | Iterable[str] = UNSET,
+        encoding: str | None = UNSET,
+        errors: str = UNSET,
+        normalize_newlines: bool = UNSET,
+        separator: Text | None = UNSET,
+        skip_bad_rows: bool = UNSET,
+        sample_bytes: int | None = UNSET,
+        seed: int | None = UNSET,
     ) -> TokenFiles:
         """Encode a corpus into a `folder` of shards with a manifest, and return them as `TokenFiles`.
 
@@ -325,25 +333,18 @@ class _Shards(_OneFile):
         - `client` is a Dask client, or the address of a scheduler, whose workers do the encoding.
         - The other options are those of `encode_file`, but there is no `dropout`.
         """
-        reading |= {"end_of_document": end_of_document, "ordinary": ordinary, "template": template}
-        reading |= {"shard_bytes": shard_bytes, "suffix": suffix, "dtype": dtype}
-        reading |= {"client": client, "workers": workers, "progress": progress}
-        return encode_files(cast(Tokenizer, self), paths, folder, **reading)
+        corpus, run = as_corpus(paths, locals()), Run(self._engine, workers, progress, client)
+        layout = layout_for(self._encoder, dtype, end_of_document, ordinary, template)
+        return encode_files(corpus, folder, layout, shard_bytes, suffix, run)
 
-# %% ../nbs/internals/tokenizer.ipynb #b765d9c0
-def _model_of(old: _Value) -> Model:
-    if not isinstance(old, _Value):
-        raise TypeError(f"old must be the Tokenizer that this one was made from, not {type(old).__name__}")
-    return old._model
+    # New vocabularies from old
 
-
-class _Shrinking(_Shards):
     def truncated(self, vocab_size: int) -> Tokenizer:
         """A tokenizer of `vocab_size` tokens that keeps the first merges: what training to that size gives.
 
         Bytes and special tokens stay. Ids close up in their old order; `id_map` tells where each went.
         """
-        return Tokenizer._of(truncated(self._model, vocab_size), self._engine)
+        return self._of(truncated(self._model, vocab_size), self._engine)
 
     def pruned(
         self,
@@ -358,19 +359,9 @@ class _Shrinking(_Shards):
         `texts` is one text, an iterable of documents or a `Corpus`. Bytes, special tokens and the parts
         of every kept token stay. Ids close up in their old order; `id_map` tells where each went.
         """
-        return Tokenizer._of(
-            pruned(self._model, texts, vocab_size, self._engine, workers, progress), self._engine
-        )
+        run = Run(self._engine, workers, progress)
+        return self._of(pruned(self._model, documents_to_study(texts), vocab_size, run), self._engine)
 
-    def id_map(self, old: Tokenizer) -> dict[int, int]:
-        """Each id of `old` -> the id of the same token here, in order. Tokens that are gone are left out.
-
-        After `new = old.pruned(...)`, the new embedding table is `embeddings[list(new.id_map(old))]`.
-        """
-        return id_map(self._model, _model_of(old))
-
-# %% ../nbs/internals/tokenizer.ipynb #29634ceb
-class _Growing(_Shrinking):
     def extended(
         self,
         texts: Text | Iterable[Text] | None = None,
@@ -392,19 +383,26 @@ class _Growing(_Shrinking):
         The other options are those of `train`. All of `texts` is used, even under superwords, where
         memory grows with the text: pass a large one as `Corpus(paths, sample_bytes=...)`.
         """
-        model = with_special(self._model, special_tokens)
+        model, run = with_special_tokens(self._model, special_tokens), Run(self._engine, workers, progress)
         goal = Goal(
             0 if vocab_size is None else vocab_size, tie_break, min_frequency, max_token_bytes, target_ratio
         )
+        documents = documents_to_study(() if texts is None else texts)
         if vocab_size is not None:
-            model = extended(model, () if texts is None else texts, goal, self._engine, workers, progress)
-        elif texts is not None and any(data for data, _ in chunks_of(texts)):
+            return self._of(extended(model, documents, goal, run), self._engine)
+        if any(data for data, _ in documents.chunks()):
             raise TypeError("to learn from texts, extended also needs the vocab_size to grow to")
-        else:
-            for name, default in Goal._field_defaults.items():
-                if getattr(goal, name) != default:
-                    warn_unused(name, "nothing is merged without `vocab_size=...`")
-        return Tokenizer._of(model, self._engine)
+        for name, default in Goal._field_defaults.items():
+            if getattr(goal, name) != default:
+                warn_unused(name, "nothing is merged without `vocab_size=...`")
+        return self._of(model, self._engine)
+
+    def id_map(self, old: Tokenizer) -> dict[int, int]:
+        """Each id of `old` -> the id of the same token here, in order. Tokens that are gone are left out.
+
+        After `new = old.pruned(...)`, the new embedding table is `embeddings[list(new.id_map(old))]`.
+        """
+        return id_map(self._model, _model_of(old))
 
     def old_ids(self, old: Tokenizer) -> dict[int, list[int]]:
         """Each id here whose token `old` lacks -> the ids that spell it in `old` (none, if it cannot).
@@ -413,31 +411,24 @@ class _Growing(_Shrinking):
         """
         return old_ids(self._model, _model_of(old))
 
-# %% ../nbs/internals/tokenizer.ipynb #de66e8f3
-class Tokenizer(_Growing):
-    """A byte-level BPE tokenizer: immutable, picklable, and safe across threads and after `fork`.
+    # A value
 
-    Most come from `train` or `load`. To make one from parts:
+    def __setattr__(self, name: str, value: Any = None) -> NoReturn:
+        raise AttributeError(f"a Tokenizer cannot be changed, so {name!r} cannot be set or deleted")
 
-    - `vocab` maps ids to tokens, as `bytes`.
-    - `merges` lists pairs of tokens, the first to be applied first.
-    - `special_tokens` is a mapping of text to id, or a list (ids from `vocab`, else appended).
-    - `pattern` is "gpt2", "cl100k", "o200k", "llama3", "qwen", any regex, or None for no splitting.
-    - `engine` is "plain", "compiled", or "auto", which spares a small job the engine's start-up.
-    """
+    __delattr__ = __setattr__
 
-    def __init__(
-        self,
-        vocab: Mapping[int, bytes],
-        merges: Iterable[tuple[bytes, bytes]],
-        special_tokens: Iterable[str] | Mapping[str, int] | None = None,
-        *,
-        pattern: str | None = "gpt2",
-        engine: str = "auto",
-    ) -> None:
-        vocab, special_ids = with_special_tokens(vocab, special_tokens)
-        self._hold(Model(vocab, tuple(merges), special_ids, pattern), engine)
-        warn_if_ordinary(self._model, special_ids)
+    def __getstate__(self) -> tuple[bytes, str]:
+        return write_model(self._model), self._engine
+
+    def __setstate__(self, state: tuple[bytes, str]) -> None:
+        self._hold(read_model(parse_json(state[0].decode())), state[1])
+
+    def __eq__(self, other: object) -> bool:
+        return self._model == other._model if isinstance(other, Tokenizer) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._model)
 
     def __repr__(self) -> str:
         sizes = f"{self.vocab_size:,} tokens, {len(self._model.merges):,} merges"
@@ -445,12 +436,37 @@ class Tokenizer(_Growing):
 
     def _repr_html_(self) -> str:
         with IMPORTING:
-            from bpe_nb.display import _summary_html
-        return _summary_html(self)
+            from bpe_nb.display import summary
+        return summary(self).html
+
+
+def _model_of(old: Tokenizer) -> Model:
+    if not isinstance(old, Tokenizer):
+        raise TypeError(f"old must be the Tokenizer that this one was made from, not {type(old).__name__}")
+    return old._model
 
 # %% ../nbs/internals/tokenizer.ipynb #fcfdf2f3
+@offered_by("bpe_nb")
+class StreamDecoder:
+    """Turns ids into text as they arrive, and never gives half a character. `Tokenizer.decoder` makes one.
+
+    What `feed` returns, followed by what `flush` returns, joins into `decode` of all the ids.
+    """
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer, self._utf8 = tokenizer, codecs.getincrementaldecoder("utf-8")("replace")
+
+    def feed(self, ids: int | Iterable[int]) -> str:
+        "The text that one more id, or several, completes. It may be empty."
+        return self._utf8.decode(self._tokenizer.decode_bytes(ids if np.iterable(ids) else [ids]))
+
+    def flush(self) -> str:
+        "End the stream: U+FFFD if it stopped inside a character, else nothing. A new stream may follow."
+        return self._utf8.decode(b"", final=True)
+
+# %% ../nbs/internals/tokenizer.ipynb #3a3540ec
 def load(
-    source: FilePath,
+    source: PathName,
     *,
     pattern: str | None = None,
     special_tokens: Iterable[str] | Mapping[str, int] | None = None,
@@ -464,3 +480,11 @@ def load(
     `special_tokens` declares more of them, as for `Tokenizer`.
     """
     return Tokenizer._of(load_model(source, pattern, special_tokens), engine)
+
+# %% ../nbs/internals/tokenizer.ipynb #c8db4eda
+def encoder_of(tokenizer: Tokenizer) -> Encoder:
+    if not isinstance(tokenizer, Tokenizer):
+        raise TypeError(
+            f"expected a Tokenizer, from bpe_nb.train or bpe_nb.load, not {type(tokenizer).__name__}"
+        )
+    return tokenizer._encoder

@@ -15,14 +15,14 @@ from ._basics.lazy import import_extra
 from ._basics.limits import whole_number
 from ._display.histories import slider_of, steps_table, trace, tree_of
 from ._display.pictures import Chip, Picture, html_block, note, row, table
-from ._display.views import chip_of, longest, some, view_of
+from ._display.views import chip_of, facts, longest, some, view_of
 from .stages.text import Text, to_bytes
 
 if TYPE_CHECKING:
     from bpe_nb._tokenizer import Tokenizer
-    from bpe_nb.classic import Model
+    from bpe_nb.classic import ClassicModel
 
-_AnyTokenizer: TypeAlias = "Tokenizer | Model"
+_AnyTokenizer: TypeAlias = "Tokenizer | ClassicModel"
 _all_ = ["Picture"]
 
 # %% ../nbs/internals/display/display.ipynb #3dbb3f7b
@@ -128,13 +128,9 @@ def playground(tokenizer: _AnyTokenizer, text: str = "") -> Any:
 def summary(tokenizer: _AnyTokenizer) -> Picture:
     """Describe `tokenizer`: its size and settings, and its first, last and longest learned tokens."""
     view = view_of(tokenizer)
-    rows = view.facts()
+    rows = facts(view)
     if made := list(dict.fromkeys(token_id for _, token_id in sorted(view.ranks.values()))):
         rows.append(("first merges", some(view, made[:10], 10)))
         rows += [("last merges", some(view, made[10:][-6:], 6))] * (len(made) > 10)
         rows.append(("longest", some(view, longest(view)[: min(3, len(made))], 3)))
     return table(rows)
-
-
-def _summary_html(tokenizer: _AnyTokenizer) -> str:
-    return summary(tokenizer).html

@@ -8,6 +8,7 @@ __all__ = ['curves', 'landmarks', 'costs']
 # %% ../nbs/internals/study/plots.ipynb #242e5cb2
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +16,13 @@ import numpy as np
 
 from ._basics.escape import printable
 from ._basics.limits import whole_number
+from ._basics.running import Run
 from ._corpus.corpus import Corpus
 from ._display.charts import Lettering, label_lines, log_x, ratio_chart, shortened, styled_axes
+from ._jobs.counting import count
 from ._jobs.tally import empty_text
-from ._model.counts import count_texts
 from ._study.curves import RARE_BELOW, CompressionCurve
+from ._text.documents import documents_to_study
 from ._text.splitting import Splitter
 from .stages.text import Text, to_text
 
@@ -102,12 +105,10 @@ def landmarks(
     The ratios are those on `held_out`. `pattern` says what a word is. The other options are as for `train`.
     """
     splitter = Splitter.for_training(pattern, ())
-    known, measured = (
-        count_texts(text, splitter, engine=engine, workers=workers, progress=progress)
-        for text in (training, held_out)
-    )
+    run, texts = Run(engine, workers, progress), [documents_to_study(training), documents_to_study(held_out)]
+    known, measured = (count(replace(text, name=None), splitter, run) for text in texts)
     if not (known and measured):
-        raise empty_text(held_out if known else training)
+        raise empty_text(texts[bool(known)])
     alphabet = {char for word in known.packed.words() for char in to_text(word)}
     n_characters = sum(len(to_text(word)) * n for word, n in measured.packed.as_dict().items())
     return {

@@ -14,6 +14,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from ._corpus.corpus import Corpus
+from ._text.documents import Documents
+from ._text.sampling import hold_out_tenth
+
 # %% ../nbs/internals/samples.ipynb #edfa6cbf
 def prose() -> str:
     "The English of Python's language reference, with no paragraph repeated."
@@ -66,8 +70,6 @@ def parallel(languages: Iterable[str]) -> dict[str, str]:
 # %% ../nbs/internals/samples.ipynb #6a249354
 def read(path: str | Path, **options: Any) -> str:
     "The text of the file at `path`. The `options`, such as `encoding`, are those of `Corpus`."
-    from bpe_nb._corpus.corpus import Corpus
-
     data = b"".join(chunk + b"\n\n" * is_last for chunk, is_last in Corpus(path, **options).chunks())
     return data.removesuffix(b"\n\n").decode("utf-8", "replace")
 
@@ -77,7 +79,7 @@ def hold_out(text: str) -> tuple[str, str]:
     for unit in (r".*?(?:\n\r?){2,}|.+", r".*?\n|.+", r".{1,100}", r"."):
         parts = re.findall(unit, text, re.DOTALL)
         if len(parts) >= 10:
-            held_out = "".join(parts[9::10])
-            del parts[9::10]
-            return "".join(parts), held_out
+            shares = hold_out_tenth(Documents.of(parts), rule=lambda *_: None)
+            training, held_out = (b"".join(data for data, _ in share.chunks()).decode() for share in shares)
+            return training, held_out
     raise ValueError(f"a text of {len(text)} characters is too short to hold a tenth of it out")

@@ -51,7 +51,8 @@ def test_segmenting_keeps_the_lines(run):
 
 @pytest.mark.parametrize("size", [1, 2, 7, 1000])
 def test_ids_come_back_line_for_line_wherever_blocks_end(run, monkeypatch, size):
-    monkeypatch.setattr(characters, "word_blocks", partial(characters.word_blocks, size=size))
+    monkeypatch.setattr(characters, "line_blocks", partial(characters.line_blocks, size=size))
+    monkeypatch.setattr("bpe_nb._corpus.sources.CHUNK_BYTES", size)
     text = " newest   low \r\n\nlower\twidest\nlow"
     ids = run("classic encode classic.json", text)
     model = classic.load("classic.json")

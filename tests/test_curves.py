@@ -15,8 +15,7 @@ from published import HUB_MODELS, awkward_texts, hub_file, rank_file, real_texts
 import bpe_nb
 from bpe_nb import Tokenizer, compare, compression_curve, samples
 from bpe_nb._jobs import tally
-from bpe_nb._text.holding_out import passages
-from bpe_nb._text.quirks import Quirks
+from bpe_nb._text.sampling import growing, passages
 from bpe_nb.stages.merging import BYTE_TOKENS
 
 pytestmark = pytest.mark.filterwarnings("ignore:the text ran out of pairs")
@@ -80,7 +79,7 @@ def tangled(rng, *, whole_words, repeats=False):
     model = Tokenizer(dict(enumerate(vocab)), merges, ["<s>"], pattern=r" ?[ab]+| ")._model
     words = [token.decode() for token in [*tokens, *unmade]] + [" ", "<s>"] * 4
     documents = ["".join(rng.choices(words, k=150)), *(rng.choices(words, k=30))]
-    return replace(model, quirks=Quirks(whole_words=whole_words)), documents
+    return replace(model, whole_words=whole_words), documents
 
 
 @pytest.mark.parametrize("whole_words", [False, True])
@@ -222,9 +221,13 @@ def test_names_in_a_comparison_stay_text():
 @given(st.lists(st.sampled_from(["a" * 90, "€" * 70, " ", "\n", "b"]), max_size=60), st.integers(1, 500))
 def test_passages_are_whole_characters_and_ignore_chunks(parts, size):
     data = "".join(parts).encode()
-    whole = list(passages([(data, True)]))
-    assert "".join(passage.decode() for passage in whole).encode() == data
+    whole = list(passages([(data, True)], growing))
+    assert "".join(passage.decode() for passage, _ in whole).encode() == data
     assert (
-        list(passages([*((data[i : i + size], False) for i in range(0, len(data), size)), (b"", True)]))
+        list(
+            passages(
+                [*((data[i : i + size], False) for i in range(0, len(data), size)), (b"", True)], growing
+            )
+        )
         == whole
     )

@@ -16,9 +16,12 @@ import bpe_nb
 from bpe_nb import Tokenizer, samples
 from bpe_nb._basics.unicode import pinned
 from bpe_nb._engine import counter, encoder
+from bpe_nb._engine.backends import backend_for
+from bpe_nb._engine.compiled import Compiled
 from bpe_nb._engine.scanner import find_words, first_broken, scanner_of
 from bpe_nb._formats.spelling import from_gpt2
-from bpe_nb._model.counts import add_counts, count_blocks, count_parts
+from bpe_nb._jobs.counting import count_blocks
+from bpe_nb._model.counts import add_counts
 from bpe_nb._text.documents import blocks, chunks_of
 from bpe_nb._text.patterns import NAMED, may_cut, regex_of
 from bpe_nb._text.splitting import Splitter
@@ -113,9 +116,8 @@ def test_every_code_point_splits_as_in_tiktoken(name):
 def test_counts_equal_the_stage(documents, pattern, size, workers):
     splitter = Splitter.for_training(pattern, ["<s>", "<s>>"])
     for engine in ("plain", "compiled"):
-        found = count_blocks(
-            blocks(chunks_of(documents), splitter, size), splitter, engine=engine, workers=workers
-        )
+        some = blocks(chunks_of(documents), splitter, size)
+        (found,) = count_blocks(some, splitter, backend_for(engine, "count", 0), workers)
         assert dict(found) == count_words(documents, pattern, ["<s>", "<s>>"])
         assert found.n_bytes == sum(map(len, documents))
 
@@ -133,9 +135,9 @@ def test_counts_survive_full_tables(many_words, monkeypatch):
     monkeypatch.setattr(counter, "_N_SLOTS", 512)
     splitter = Splitter.for_training("gpt2", [])
     some = blocks(chunks_of(many_words.split(b"dddd")), splitter, 20_000)
-    parts = list(count_parts(some, splitter, engine="compiled", workers=2, max_words=500))
+    parts = list(count_blocks(some, splitter, Compiled, workers=2, max_words=500))
     assert len(parts) > 2
-    assert dict(add_counts(parts, "compiled")) == count_words(many_words.split(b"dddd"))
+    assert dict(add_counts(parts, Compiled.add)) == count_words(many_words.split(b"dddd"))
 
 
 def test_ids_survive_a_full_cache(many_words, monkeypatch):

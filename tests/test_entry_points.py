@@ -6,19 +6,18 @@ import os
 import random
 import sys
 import warnings
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
+from pipelines import with_steps
 
 import bpe_nb
 from bpe_nb import Corpus, Tokenizer, classic
 from bpe_nb._corpus import sources
 from bpe_nb._jobs import characters, tally
 from bpe_nb._text import documents as blocks
-from bpe_nb._text.quirks import Quirks
 from bpe_nb._vocabulary import superwords
 
 TEXT = "".join(random.Random(0).choices(["low", " lower", " the", " newest", "\n", "é", "\0", "<s>"], k=3000))
@@ -77,7 +76,7 @@ def in_tiny_blocks(monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 11)
     monkeypatch.setattr(blocks.blocks, "__defaults__", (13,))
     monkeypatch.setattr(tally, "TALLY_BYTES", 17)
-    monkeypatch.setattr(sys.modules[Tokenizer.__module__], "BLOCK_BYTES", 0)
+    monkeypatch.setattr("bpe_nb._jobs.encoding.BLOCK_BYTES", 0)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -92,7 +91,7 @@ def test_every_entry_point_gives_one_answer_under_every_option(run, monkeypatch,
     model = bpe_nb.train(documents, 300, **kind).extended(special_tokens=["<s>", "<a>"])._model
     if habit:
         special, added = ({text: model.special_tokens[text]} for text in ("<s>", "<a>"))
-        model = replace(model, special_tokens=special, added_tokens=added, quirks=Quirks(**HABITS[habit]))
+        model = with_steps(model, special, added, **HABITS[habit])
     whole, tokenizer = Tokenizer._of(model, "plain"), Tokenizer._of(model, engine)
     tokenizer.save("model.json")
     Path("a.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in documents))
@@ -265,7 +264,7 @@ def test_folders_of_shards_in_a_list_are_refused_before_any_output(run):
 
 @pytest.mark.parametrize("engine", ["plain", "compiled"])
 def test_classic_dropout_goes_on_across_blocks(run, monkeypatch, engine):
-    monkeypatch.setattr(characters.word_blocks, "__defaults__", (False, 500))
+    monkeypatch.setattr(characters.line_blocks, "__defaults__", (500,))
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 500)
     monkeypatch.setattr(sources, "CHUNK_BYTES", 500)
     model = classic.train(TEXT, 12)

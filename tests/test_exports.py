@@ -3,12 +3,12 @@
 import itertools
 import os
 import random
-from dataclasses import replace
 from functools import cache
 
 import pytest
 import tiktoken
 import tokenizers
+from pipelines import steps_of, with_steps
 from published import assert_same_ids, awkward_texts, real_texts, tokenizers_1_ids
 from tiktoken.load import load_tiktoken_bpe
 
@@ -154,7 +154,7 @@ def test_the_tiktoken_export_is_refused_exactly_when_ids_would_change():
 
 def with_quirks(**quirks):
     model = by_hand(special=["<m>"])._model
-    return bpe_nb.Tokenizer._of(replace(model, quirks=replace(model.quirks, **quirks)), "plain")
+    return bpe_nb.Tokenizer._of(with_steps(model, **steps_of(model) | quirks), "plain")
 
 
 @pytest.mark.parametrize(

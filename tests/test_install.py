@@ -33,6 +33,7 @@ def test_the_wheel_trains_encodes_and_draws(tmp_path):
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", source)
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, *tmp_path.glob("dist/*.whl"))
     assert (site / "bpe_nb" / "py.typed").exists()
+    assert not {"benchmark", "contestants", "demo"} & {path.stem for path in site.rglob("*.py")}
 
     installed = os.environ | {"PYTHONPATH": str(site)}
     assert run(sys.executable, "-c", USE, env=installed).startswith(str(site))

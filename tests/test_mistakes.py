@@ -5,12 +5,12 @@ import json
 import random
 import re
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow
 import pytest
+from pipelines import with_steps
 
 import bpe_nb
 from bpe_nb import Corpus, Tokenizer, classic, samples
@@ -49,7 +49,7 @@ def test_tokens_do_not_grow_without_bound(name, engine):
 
 
 def test_every_kind_of_training_has_that_limit_and_its_result_loads(monkeypatch):
-    monkeypatch.setattr("bpe_nb._engine.plain.MAX_LONG_TOKEN_BYTES", 1 << 20)
+    monkeypatch.setattr("bpe_nb._jobs.learning.MAX_LONG_TOKEN_BYTES", 1 << 20)
     text = noise("ACGT", 20_000)
     for job in (
         lambda: classic.train(text, 9000),
@@ -279,7 +279,7 @@ def test_saved_counts_bring_their_settings_to_every_twin():
 
 
 def test_an_added_token_becomes_special_alike_in_load_and_extended():
-    added = Tokenizer._of(replace(TOKENIZER._model, special_tokens={}, added_tokens={"<s>": 269}))
+    added = Tokenizer._of(with_steps(TOKENIZER._model, special={}, added={"<s>": 269}))
     added.save("added.json")
     assert (
         added.extended(special_tokens=["<s>"])

@@ -15,7 +15,10 @@ from published import ROUNDS
 import bpe_nb
 from bpe_nb._basics import fields
 from bpe_nb._formats.loading import load_model
-from bpe_nb._text.quirks import Quirks
+from bpe_nb._model.alphabets import MissingByte
+from bpe_nb._text.added_tokens import AddedToken
+from bpe_nb._text.normalizing import Normalizer
+from bpe_nb._text.splitting import Split
 
 DATA = Path(__file__).parent / "data"
 TRAINED, EVERY_FIELD = DATA / "model-v1-trained.json", DATA / "model-v1-every-field.json"
@@ -47,11 +50,17 @@ def test_a_trained_file_of_version_1_opens_whole():
 
 
 def test_every_field_of_version_1_opens_whole():
-    model, only = load_model(EVERY_FIELD), lambda text: frozenset({text})
+    model = load_model(EVERY_FIELD)
     assert (model.pattern, model.superwords) == (r"[^\n]+", (4, "gpt2"))
-    assert (model.special_tokens, model.added_tokens) == ({"<s>": 20, "<m>": 21}, {"aa": 70000})
-    template, rules = (("<s>",), ("<m>",)), map(only, ("aa", "<m>", "<s>", "aa"))
-    assert model.quirks == Quirks(True, template, (r"\p{N}",), True, "NFC", True, *rules)
+    assert model.special_tokens == {"<s>": 20, "<m>": 21}
+    assert model.added_tokens == (
+        AddedToken("<s>", 20, rstrip=True),
+        AddedToken("<m>", 21, lstrip=True),
+        AddedToken("aa", 70000, special=False, normalized=True, single_word=True),
+    )
+    assert (model.whole_words, model.template) == (True, (("<s>",), ("<m>",)))
+    assert model.splits == (Split(r"\p{N}", pinned=True), Split(r"[^\n]+", pinned=True))
+    assert model.normalizer == Normalizer("NFC", prefix_space=True)
     ids = bpe_nb.load(EVERY_FIELD).encode("<s> e\u030111bbb1ab ab <m>aa", template=True)
     assert ids == [20, 20, 0, 9, 3, 3, 11, 3, 8, 21, 70000, 21]
 
@@ -266,10 +275,14 @@ def test_a_mutated_file_is_a_clear_error_or_a_working_tokenizer(name, folder):
                 compiled = load(path.parent if "config" in name else path, engine="compiled")
             ids = compiled.encode(text)
         except ValueError as error:
-            assert type(error) is ValueError and str(error).isprintable() and len(str(error)) < 600
+            assert (
+                type(error) in (ValueError, MissingByte)
+                and str(error).isprintable()
+                and len(str(error)) < 600
+            )
             outcomes.add("error")
             continue
         assert ids == bpe_nb.Tokenizer._of(compiled._model, "plain").encode(text)
-        assert compiled._model.quirks.rewrites or compiled.decode(ids) == text
+        assert compiled._model.splitter.rewrites or compiled.decode(ids) == text
         outcomes.add("works")
     assert outcomes == {"error", "works"}

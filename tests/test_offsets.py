@@ -1,7 +1,6 @@
 """Offsets, token budgets and the streaming decoder."""
 
 import json
-from dataclasses import replace
 from functools import cache
 from itertools import accumulate
 
@@ -10,11 +9,11 @@ import pytest
 import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
+from pipelines import with_steps
 from published import awkward_texts, real_texts
 
 import bpe_nb
 from bpe_nb._formats.huggingface import tokenizer_json
-from bpe_nb._text.quirks import Quirks
 from bpe_nb.stages.text import to_bytes
 
 SPECIAL = "<|a rather long special token, to straddle a window|>"
@@ -71,7 +70,7 @@ def test_a_cut_uses_its_budget():
     "text", ["gt" * 8000, " " * 16_000, "a" + "\u0301\u0323" * 4000], ids=["word", "spaces", "accents"]
 )
 def test_chunking_encodes_each_byte_a_bounded_number_of_times(text, monkeypatch):
-    tokenizer = bpe_nb.Tokenizer._of(replace(trained()._model, quirks=Quirks(normal_form="NFC")), "plain")
+    tokenizer = bpe_nb.Tokenizer._of(with_steps(trained()._model, normal_form="NFC"), "plain")
     seen, encode = [], type(tokenizer._encoder).encode
     monkeypatch.setattr(
         type(tokenizer._encoder),

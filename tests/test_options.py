@@ -9,7 +9,6 @@ import json
 import random
 import shutil
 import warnings
-from dataclasses import fields, replace
 from itertools import count
 from pathlib import Path
 
@@ -17,18 +16,17 @@ import click
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from pipelines import with_steps
 
 import bpe_nb
 from bpe_nb import Corpus, Tokenizer, classic, display, plots
 from bpe_nb._cli.main import cli
-from bpe_nb._corpus.reading import Reading
-from bpe_nb._text.quirks import Quirks
 
 WORDS = ["low", "lower", "lowest", "newer", "newest", "wide", "widest", "é", "1234", "<s>", "x.y", "\n"]
 TEXT = " ".join(random.Random(0).choices(WORDS, k=150)) + " zq jk"
 OTHER = " ".join(random.Random(1).choices(["abba", "cab", "cd", "dab"], k=99)) + " uv wx"
 T = bpe_nb.train(TEXT, 280, special_tokens=["<s>"], engine="plain")
-FRAMED = Tokenizer._of(replace(T._model, quirks=Quirks(template=(("<s>",), ()))))
+FRAMED = Tokenizer._of(with_steps(T._model, template=(("<s>",), ())))
 CLASSIC, CODES, CURVE = (
     classic.train(TEXT, 9),
     classic.learn_codes(TEXT, 9),
@@ -175,8 +173,8 @@ FUNCTIONS = {
         lambda s, m, **o: written(lambda out: CODES.segment_file(s, out, **o)),
         {},
     ),
-    "classic.Model.encode": (lambda s, m, **o: CLASSIC.encode(TEXT, **o), SEEDING_DROPOUT),
-    "classic.Model.tokenize": (lambda s, m, **o: CLASSIC.tokenize(TEXT, **o), SEEDING_DROPOUT),
+    "classic.ClassicModel.encode": (lambda s, m, **o: CLASSIC.encode(TEXT, **o), SEEDING_DROPOUT),
+    "classic.ClassicModel.tokenize": (lambda s, m, **o: CLASSIC.tokenize(TEXT, **o), SEEDING_DROPOUT),
     "display.tokens": (lambda s, m, **o: display.tokens(T, **{"text": TEXT} | o), {}),
     "display.side_by_side": (lambda s, m, **o: display.side_by_side([T], TEXT, **o), {}),
     "display.replay": (lambda s, m, **o: display.replay(T, "lowest newest", **o), {}),
@@ -189,22 +187,20 @@ FUNCTIONS = {
 
 def options_of(function):
     parameters = inspect.signature(function).parameters.values()
-    names = [each.name for each in parameters if each.default is not each.empty and each.name[0] != "_"]
-    if any(each.kind is each.VAR_KEYWORD for each in parameters):
-        names += [option.name for option in fields(Reading)]
-    return list(dict.fromkeys(names))
+    assert all(each.kind is not each.VAR_KEYWORD for each in parameters), "spell out every option"
+    return [each.name for each in parameters if each.default is not each.empty and each.name[0] != "_"]
 
 
 def public_options():
     for module in (bpe_nb, classic, display, plots):
-        for name in module.__all__:
+        for name in sorted(set(module.__all__) - {"Model"}):  # That is another name for `ClassicModel`.
             thing, path = getattr(module, name), f"{module.__name__}.{name}".removeprefix("bpe_nb.")
             members = [each for each in dir(thing) if each[0] != "_"] if inspect.isclass(thing) else []
             for label, found in [
                 (path, thing),
                 *((f"{path}.{each}", getattr(thing, each)) for each in members),
             ]:
-                if callable(found) and found.__module__.startswith("bpe_nb"):
+                if callable(found) and (getattr(found, "__module__", None) or "").startswith("bpe_nb"):
                     yield from ((label, option) for option in options_of(found))
 
 
@@ -332,11 +328,10 @@ def flags_of(group, prefix=""):
 def test_a_flag_of_a_command(command, monkeypatch, name, flag):
     text_read = []
     if name == "prune" or (name.startswith("classic") and flag == "--normalize-newlines"):
-        real = (
-            Corpus.chunks
-        )  # These results are too coarse to show every change in the text, so we look at that.
+        # These results are too coarse to show every change in the text, so we look at that.
+        real = Corpus._read
         monkeypatch.setattr(
-            Corpus, "chunks", lambda it: (text_read.append(each) or each for each in real(it))
+            Corpus, "_read", lambda *it: (text_read.append(each) or each for each in real(*it))
         )
 
     def run(source="ids.txt" if "decode" in name else "a.txt", model=None, **options):

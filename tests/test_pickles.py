@@ -5,6 +5,7 @@ pickled twice, new and after use, since using one fills caches that some pickles
 """
 
 import inspect
+import io
 import os
 import pickle
 import sys
@@ -78,10 +79,27 @@ def test_a_released_pickle_opens_and_can_be_pickled_again(path, monkeypatch):
         assert use(path.stem, thing) == use(path.stem, again) == use(path.stem, fresh)
 
 
-def test_every_public_class_has_a_pickle():
+def test_every_public_class_has_a_pickle(monkeypatch):
+    monkeypatch.chdir(DATA)
     modules = (bpe_nb, classic, display, plots)
-    classes = {name for each in modules for name in each.__all__ if inspect.isclass(getattr(each, name))}
-    assert classes <= {path.stem for path in DATA.glob("pickles_*/*.pickle")}
+    public = [getattr(each, name) for each in modules for name in each.__all__]
+    stored = [made()[path.stem] for path in DATA.glob("pickles_*/*.pickle")]
+    assert set(filter(inspect.isclass, public)) <= {*map(type, stored), type(made()["Comparison"]["a"])}
+
+
+class PublicOnly(pickle.Unpickler):
+    def find_class(self, module, name):
+        if module.startswith("bpe_nb"):
+            assert "._" not in module and name in sys.modules[module].__all__, (module, name)
+        assert name != "getattr"
+        return super().find_class(module, name)
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in DATA.glob("pickles_1/*.pickle")))
+def test_a_new_pickle_names_only_what_is_public(name, monkeypatch):
+    monkeypatch.chdir(DATA)
+    use(name, thing := made()[name])
+    assert type(PublicOnly(io.BytesIO(pickle.dumps(thing))).load()) is type(thing)
 
 
 if __name__ == "__main__":

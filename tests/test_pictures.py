@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import bpe_nb
 from bpe_nb import classic, display
-from bpe_nb._text.quirks import Quirks
 
 HOSTILE = [
     "<script>x</script>",
@@ -32,7 +31,7 @@ texts = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
 def whole_words():
     vocab = {**{byte: bytes([byte]) for byte in range(256)}, 256: b"lo", 257: b" low"}
     model = bpe_nb.Tokenizer(vocab, [(b"l", b"o")])._model
-    return bpe_nb.Tokenizer._of(replace(model, quirks=Quirks(whole_words=True)), "plain")
+    return bpe_nb.Tokenizer._of(replace(model, whole_words=True), "plain")
 
 
 KINDS = {

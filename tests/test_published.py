@@ -3,12 +3,12 @@
 import base64
 import gc
 import random
-from dataclasses import replace
 from itertools import pairwise
 
 import pytest
 import tiktoken
 import tokenizers
+from pipelines import steps_of, with_steps
 from published import (
     HUB_MODELS,
     RANK_FILES,
@@ -40,7 +40,10 @@ def fewer_collections():
 
 def samples_for(model):
     "Texts with no byte that the vocabulary lacks, since the libraries drop those and we refuse them."
-    tokens = [*model.special_tokens][-4:] + [*model.added_tokens][-6:] + [*model.quirks.lstrip]
+    tokens = [*model.special_tokens][-4:] + [token.text for token in model.added_tokens if not token.special][
+        -6:
+    ]
+    tokens += [token.text for token in model.added_tokens if token.lstrip]
     absent = {byte for byte in range(256) if bytes([byte]) not in model.ordinary}
     return [text for text in real_texts() + awkward_texts(600, tokens) if absent.isdisjoint(text.encode())]
 
@@ -167,7 +170,7 @@ def test_robertas_pair_of_files_has_its_special_tokens():
 
     model = load_model(hub_file("FacebookAI/roberta-base"))
     paths = [hf_hub_download("FacebookAI/roberta-base", file) for file in ("vocab.json", "merges.txt")]
-    assert replace(load_model(paths[1]), quirks=model.quirks) == model
+    assert with_steps(load_model(paths[1]), **steps_of(model)) == model
 
 
 @pytest.mark.parametrize("engine", ["plain", "compiled"])

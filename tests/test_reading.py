@@ -24,10 +24,10 @@ from hypothesis import strategies as st
 import bpe_nb
 from bpe_nb import Corpus
 from bpe_nb._corpus.archives import zstd_module
-from bpe_nb._corpus.corpus import read_corpus, stored_size
+from bpe_nb._corpus.corpus import stored_size
 from bpe_nb._corpus.rows import ReadingLog
 from bpe_nb._corpus.text_files import as_documents, chunks_with_lf, numbered_lines, read_text, with_lf
-from bpe_nb._text.sampling import passages
+from bpe_nb._text.sampling import at_most, passages
 
 DOCUMENTS = ["low lower\r\n", "", "naïve 中文 😀 \u2028 \x85", ' "quoted"\t\\', "\ufeffmarked"]
 CLEAN = [text.encode() for text in DOCUMENTS]
@@ -74,7 +74,7 @@ def test_every_format_in_every_archive_from_files_and_pipes(suffix, monkeypatch)
         assert read(f"a.{kind}{suffix}", data) == expected
         assert read("no_suffix", data, format=format) == expected
         reported = []
-        list(read_corpus(corpus := Corpus(f"a.{kind}{suffix}"), ReadingLog(), reported.append))
+        list((corpus := Corpus(f"a.{kind}{suffix}"))._read(ReadingLog(), reported.append, "plain"))
         assert sum(reported) == stored_size(corpus) == len(data)
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
         assert list(Corpus("-", format=format)) == expected
@@ -158,7 +158,7 @@ def test_chunks_never_change_lines_documents_or_passages(data, size, separator):
     assert [line for _, line in numbered_lines(chunks, "a") if line] == data.splitlines(keepends=True)
     marked = b"".join(text + b"|" * ends for text, ends in as_documents(chunks, separator))
     assert marked == (data.replace(separator, b"|").removesuffix(b"|") + b"|" if data else b"")
-    assert list(passages(as_documents(chunks), 6)) == list(passages([(data, True)], 6))
+    assert list(passages(as_documents(chunks), at_most(6))) == list(passages([(data, True)], at_most(6)))
 
 
 @pytest.mark.parametrize("end", ["\r\n", "\r", "\n\n", " \n \t\n", "\n\ufeff"])

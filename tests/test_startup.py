@@ -14,7 +14,9 @@ import numpy as np
 import pytest
 
 import bpe_nb
+from bpe_nb._engine.backends import KERNEL_OF_JOB, backend_for, is_on_disk
 from bpe_nb._engine.kernels import load8, store8
+from bpe_nb._model.counts import add_counts
 
 DECODE = """
 import bpe_nb
@@ -257,6 +259,18 @@ def test_an_interrupt_that_a_callback_swallows_still_stops_a_command(command, mo
 
 def test_the_notebooks_that_choose_an_engine_pass_once_it_is_in_use():
     nbs = Path(__file__).resolve().parents[1] / "nbs"
-    paths = [path for path in nbs.glob("internals/*/*.ipynb") if "use_compiled" in path.read_text("utf-8")]
+    paths = [path for path in nbs.glob("internals/*/*.ipynb") if "backend_for" in path.read_text("utf-8")]
     assert paths
     subprocess.run([sys.executable, nbs / "_build.py", "--test-warm", *paths], check=True)
+
+
+def test_the_backends_can_tell_that_each_job_is_compiled():
+    text = "low lower wïdest " * 50
+    counts = [bpe_nb.count_files(bpe_nb.Corpus.from_documents(text), engine="compiled")] * 2
+    tokenizer = bpe_nb.train(text, 262, engine="compiled")
+    tokenizer.decode(tokenizer.encode(text))
+    bpe_nb.classic.learn_codes(text, 3, engine="compiled").segment(text)
+    compiled = backend_for("compiled", "add", 0)
+    add_counts(counts, compiled.add)
+    compiled.first_broken(b"\xff")
+    assert [job for job in KERNEL_OF_JOB if not is_on_disk(job)] == []

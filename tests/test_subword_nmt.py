@@ -13,11 +13,12 @@ from subword_nmt.apply_bpe import BPE
 from subword_nmt.learn_bpe import learn_bpe
 
 import bpe_nb
-from bpe_nb._jobs import characters
-from bpe_nb._jobs.characters import word_blocks
-from bpe_nb._jobs.segmenting import PlainSegmenter, Rules
+from bpe_nb._basics.running import Run
+from bpe_nb._engine.plain import PlainSegmenter
+from bpe_nb._jobs.characters import line_blocks
+from bpe_nb._text.documents import BLOCK_BYTES, Documents
 from bpe_nb.classic import Codes, learn_codes, load_codes
-from bpe_nb.stages.dropout import Coin
+from bpe_nb.stages.dropout import DropoutSampler
 
 pytestmark = pytest.mark.filterwarnings("ignore:learned .* merges")
 engines = pytest.mark.parametrize("engine", ["plain", "compiled"])
@@ -80,40 +81,46 @@ def test_dropout_is_the_same_on_both_engines_and_loses_nothing(codes, text, p):
     assert units.replace("| ", "") == plain.segment(text, separator="|").replace("| ", "")
 
 
+def blocks_of(parts, size=BLOCK_BYTES):
+    "The blocks of one document that arrives in `parts`."
+    documents = Documents.of_chunks(lambda: ((part, False) for part in parts))
+    return (block.data for block in line_blocks(documents, Run(), size))
+
+
+def bytewise(text):
+    return (bytes([byte]) for byte in text.encode())
+
+
 @given(awkward, st.integers(1, 9), st.sampled_from([0, 0.5]))
 def test_where_blocks_end_changes_nothing(text, size, p):
-    segmenter, coin = PlainSegmenter(Rules(CODES.merges, fused=True)), Coin(p, 1)
-    parts = [segmenter.segment(block, b"@@ ", coin) for block in word_blocks(text, size=size)]
+    segmenter, sampler = PlainSegmenter(CODES._model), DropoutSampler(p, 1)
+    parts = [segmenter.segment(block, b"@@ ", sampler) for block in blocks_of(bytewise(text), size)]
     assert b"".join(parts).decode() == CODES.segment(text, dropout=p, seed=1)
 
 
-class Trickle:
-    def __init__(self, parts):
-        self.parts = parts
-
-    def chunks(self):
-        return ((part, False) for part in self.parts)
-
-
 @given(awkward, st.integers(1, 9))
-def test_blocks_do_not_depend_on_how_the_text_arrives(text, size):
-    bytewise = Trickle(bytes([byte]) for byte in text.encode())
-    assert list(word_blocks(bytewise, size=size)) == list(word_blocks(text, size=size))
+def test_the_output_does_not_depend_on_how_the_text_arrives(text, size):
+    def segmented(parts):
+        return b"".join(
+            PlainSegmenter(CODES._model).segment(block, b"@@ ", None) for block in blocks_of(parts, size)
+        )
+
+    assert segmented(bytewise(text)) == segmented([text.encode()])
 
 
 def test_one_endless_line_takes_flat_memory():
     tracemalloc.start()
     try:
-        n_bytes = sum(map(len, word_blocks(Trickle(b"abab aba " * 100_000 for _ in range(50)))))
+        n_bytes = sum(map(len, blocks_of(b"abab aba " * 100_000 for _ in range(50))))
         assert (n_bytes, tracemalloc.get_traced_memory()[1] < 12_000_000) == (45_000_000, True)
     finally:
         tracemalloc.stop()
 
 
 def test_an_endless_word_is_refused(monkeypatch):
-    monkeypatch.setattr(characters, "MAX_WORD_BYTES", 100)
-    with pytest.raises(ValueError, match="no start of a word"):
-        list(word_blocks(Trickle(iter(lambda: b"a" * 10, None)), size=10))
+    monkeypatch.setattr("bpe_nb._text.documents.MAX_WORD_BYTES", 100)
+    with pytest.raises(ValueError, match="inside one word"):
+        list(blocks_of(iter(lambda: b"a" * 10, None), size=10))
 
 
 def test_more_words_than_the_table_holds():

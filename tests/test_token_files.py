@@ -10,17 +10,15 @@ import signal
 import subprocess
 import sys
 import tracemalloc
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from pipelines import with_steps
 
 import bpe_nb
 from bpe_nb import Corpus, TokenFiles, Tokenizer
 from bpe_nb._jobs import shards
-from bpe_nb._jobs import shards as shard_writing
-from bpe_nb._text.quirks import Quirks
 
 DATA = Path(__file__).parent / "data"
 BYTES = {byte: bytes([byte]) for byte in range(256)}
@@ -151,9 +149,7 @@ def test_a_failed_encoding_leaves_the_older_file_and_nothing_else(tokenizer):
 @pytest.mark.parametrize("suffix", [".bin", ".npy"])
 @pytest.mark.parametrize("shard_bytes", [100, 700, 10**6])
 def test_shards_hold_the_documents_in_order_with_their_template(tokenizer, suffix, shard_bytes):
-    tokenizer = Tokenizer._of(
-        replace(tokenizer._model, quirks=Quirks(template=(("<s>",), ("</s>",)))), "plain"
-    )
+    tokenizer = Tokenizer._of(with_steps(tokenizer._model, template=(("<s>",), ("</s>",))), "plain")
     options = {"template": True, "end_of_document": 0}
     files = tokenizer.encode_files("data", "tokens", suffix=suffix, shard_bytes=shard_bytes, **options)
     assert [ids.tolist() for ids in files] == [
@@ -217,10 +213,10 @@ def stopped(tokenizer):
 
 def test_untouched_parts_are_not_even_read_and_damaged_shards_are_redone(tokenizer, stopped, monkeypatch):
     os.truncate("tokens/00001-00000.bin", 2)
-    real, seen = shard_writing.read_corpus, []
+    real, seen = bpe_nb.Corpus._read, []
     monkeypatch.setattr(
-        shard_writing,
-        "read_corpus",
+        bpe_nb.Corpus,
+        "_read",
         lambda part, *rest: seen.append(part._sources[0].name) or real(part, *rest),
     )
     files = tokenizer.encode_files("data", "tokens", shard_bytes=500)

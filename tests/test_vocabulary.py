@@ -12,9 +12,8 @@ from published import hub_file
 import bpe_nb
 from bpe_nb import Tokenizer, samples
 from bpe_nb._cli.main import main
-from bpe_nb._jobs.encoding import PlainEncoder
-from bpe_nb._text.quirks import Quirks
-from bpe_nb._vocabulary.truncate import cut_points
+from bpe_nb._engine.plain import PlainEncoder
+from bpe_nb._vocabulary.shrinking import cut_points
 from bpe_nb.stages.merging import BYTE_TOKENS, TIE_BREAKS
 
 pytestmark = pytest.mark.filterwarnings("ignore:the text ran out of pairs")
@@ -33,7 +32,7 @@ def by_hand(merges, extra=(), special=None, bytes_=BYTE_TOKENS, **options):
 
 def reached(tokenizer):
     "The ids that their own spelling encodes to, by merges alone."
-    word = PlainEncoder(replace(tokenizer._model, quirks=Quirks())).word
+    word = PlainEncoder(replace(tokenizer._model, whole_words=False)).word
     return {i for token, i in tokenizer._model.ordinary.items() if word(token) == [i]}
 
 
@@ -50,7 +49,7 @@ def every_split(tokenizer):
     ids = tokenizer._model.ordinary
     cuts = ((token[:i], token[i:]) for token in ids for i in range(1, len(token)))
     merges = [(left, right) for left, right in cuts if left in ids and right in ids]
-    model = replace(tokenizer._model, merges=merges, quirks=Quirks(whole_words=True))
+    model = replace(tokenizer._model, merges=merges, whole_words=True)
     return Tokenizer._of(model, tokenizer._engine)
 
 
@@ -124,7 +123,7 @@ pieces = st.text("abc", min_size=1, max_size=3).map(str.encode)
 def test_new_tokens_are_reached_in_any_vocabulary(engine, merges, text, whole_words):
     tokens = dict.fromkeys([*BYTE_TOKENS, *(token for a, b in merges for token in (a, b, a + b))])
     model = Tokenizer(dict(enumerate(tokens)), merges)._model
-    old = Tokenizer._of(replace(model, quirks=Quirks(whole_words=whole_words)), engine)
+    old = Tokenizer._of(replace(model, whole_words=whole_words), engine)
     new = old.extended(text, 1000)
     assert new.vocab.keys() - old.vocab.keys() <= reached(new)
     assert reached(old) <= reached(new)

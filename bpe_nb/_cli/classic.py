@@ -130,10 +130,16 @@ def train(files: tuple[str, ...], output: str, reading: dict[str, Any], **given:
     bpe_nb.classic.train(checked_corpus(files, reading, output), **given).save(output)
 
 # %% ../../nbs/internals/cli/classic.ipynb #b4ee039f
-def _line_for_line(blocks: Iterable[bytes], convert: Callable[[list[str]], Iterable[str]]) -> Iterator[bytes]:
+def _line_for_line(
+    corpus: Any, progress: bool | None, convert: Callable[[list[str]], Iterable[str]]
+) -> Iterator[bytes]:
+    from bpe_nb._basics.running import Run
+    from bpe_nb._jobs.characters import line_blocks
+    from bpe_nb._text.documents import Documents
+
     held = ""
-    for block in blocks:
-        lines = [line.split() for line in block.decode(errors="replace").split("\n")]
+    for block in line_blocks(Documents.of(corpus), Run("plain", progress=progress)):
+        lines = [line.split() for line in block.data.decode(errors="replace").split("\n")]
         converted = iter(convert([word for line in lines for word in line]))
         text = (held + "\n".join("".join(islice(converted, len(line))) for line in lines)).replace(
             " \n", "\n"
@@ -151,19 +157,22 @@ def _line_for_line(blocks: Iterable[bytes], convert: Callable[[list[str]], Itera
 def encode(model: str, files: tuple[str, ...], output: str, reading: dict[str, Any], **given: Any) -> None:
     "Turn each line of FILES into a line of ids, with a classic MODEL."
     from bpe_nb._corpus.corpus import corpus_and_seed
-    from bpe_nb._jobs.characters import word_blocks
+    from bpe_nb._model.words import Packed
     from bpe_nb.classic import load
-    from bpe_nb.stages.dropout import Coin
+    from bpe_nb.stages.dropout import sampler_for
 
     corpus, seed = corpus_and_seed(corpus_of(files, reading), {}, given["dropout"] is not None)
     check_files([output], [corpus], model)
-    loaded, coin = load(model, engine=given["engine"]), Coin(given["dropout"] or 0, seed)
+    loaded, sampler = load(model, engine=given["engine"]), sampler_for(given["dropout"], seed)
     spellings = [f"{token if given['tokens'] else i} " for i, token in enumerate(loaded._printed)]
 
     def convert(words: list[str]) -> Iterable[str]:
-        return ("".join(map(spellings.__getitem__, ids)) for ids in loaded._encode_words(words, coin))
+        todo = words if sampler else list(dict.fromkeys(words))
+        found = loaded._encoder.encode_words(Packed.of([*map(str.encode, todo)], [1] * len(todo)), sampler)
+        texts = ["".join(map(spellings.__getitem__, ids)) for ids in found.words()]
+        return texts if sampler else map(dict(zip(todo, texts)).__getitem__, words)
 
-    _write(output, _line_for_line(word_blocks(corpus, given["progress"]), convert))
+    _write(output, _line_for_line(corpus, given["progress"], convert))
 
 # %% ../../nbs/internals/cli/classic.ipynb #e30aeb89
 @classic.command()
@@ -172,7 +181,6 @@ def encode(model: str, files: tuple[str, ...], output: str, reading: dict[str, A
 @progress_option
 def decode(model: str, files: tuple[str, ...], output: str, progress: bool | None) -> None:
     "Turn lines of ids back into words, with a classic MODEL."
-    from bpe_nb._jobs.characters import word_blocks
     from bpe_nb.classic import load
 
     check_files([output], [corpus := corpus_of(files, {"format": "text", "errors": "replace"})], model)
@@ -186,7 +194,5 @@ def decode(model: str, files: tuple[str, ...], output: str, progress: bool | Non
 
     _write(
         output,
-        _line_for_line(
-            word_blocks(corpus, progress), lambda words: (known.get(word) or text_of(word) for word in words)
-        ),
+        _line_for_line(corpus, progress, lambda words: (known.get(word) or text_of(word) for word in words)),
     )

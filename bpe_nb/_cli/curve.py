@@ -88,11 +88,12 @@ def _loaded(making: dict[str, Any], engine: str) -> "dict[str, Tokenizer]":
 
 # %% ../../nbs/internals/cli/curve.ipynb #53f02e1a
 def _texts(corpus: Any, held_out: Any, trains: bool) -> dict[str, Any]:
-    from bpe_nb._text.holding_out import Part
+    from bpe_nb._text.sampling import hold_out_tenth
 
     if held_out is None and trains:
-        if next(Part(corpus, held_out=True).chunks(), None):
-            corpus, held_out = Part(corpus, held_out=False), Part(corpus, held_out=True)
+        most, tenth = hold_out_tenth(corpus)
+        if next(tenth.chunks(), None):
+            corpus, held_out = most, tenth
         else:
             warnings.warn(
                 "the text is too short to hold a tenth out; name other text with --held-out", stacklevel=2
@@ -178,11 +179,14 @@ def _check_outputs(chart: str, csv: str | None, corpora: list[Any], models: list
 def _rereadable(corpus: Any, sampled: bool, stack: ExitStack) -> Any:
     from bpe_nb._corpus.corpus import stored_size
     from bpe_nb._jobs.tally import empty_text
-    from bpe_nb._text.holding_out import copied
+    from bpe_nb._text.documents import Documents
+    from bpe_nb._text.sampling import rereadable
 
-    text = stack.enter_context(copied(corpus)) if sampled or stored_size(corpus) is None else corpus
+    text = Documents.of(corpus)
+    if sampled or stored_size(corpus) is None:
+        text = stack.enter_context(rereadable(text))
     if not any(data for data, _ in text.chunks()):
-        raise empty_text(corpus)
+        raise empty_text(text)
     return text
 
 # %% ../../nbs/internals/cli/curve.ipynb #10baa5b2

@@ -32,7 +32,7 @@ def _id_or_token(text: str) -> int | str:
 
 
 _ID_TYPES = click.Choice(["uint16", "uint32"])
-_recipe_options = options(
+_layout_options = options(
     click.option(
         "--end-of-document",
         type=_id_or_token,
@@ -49,7 +49,7 @@ _recipe_options = options(
         "--dropout", type=float, metavar="P", help="Pass over each merge with this chance; see --seed."
     ),
     click.option("--dtype", type=_ID_TYPES, help="The type of stored ids. [default: the smallest that fits]"),
-    gather_as="recipe",
+    gather_as="layout",
 )
 _shard_options = options(
     click.option(
@@ -66,14 +66,14 @@ _shard_options = options(
 )
 
 # %% ../../nbs/internals/cli/encode.ipynb #57da463f
-def _wants_shards(output: str, recipe: dict[str, Any], sharding: dict[str, Any]) -> bool:
+def _wants_shards(output: str, layout: dict[str, Any], sharding: dict[str, Any]) -> bool:
     is_folder = output != "-" and (
         os.path.isdir(output) if os.path.exists(output) else not os.path.splitext(output)[1]
     )
     if sharding and not is_folder:
         flag = "--" + next(iter(sharding)).replace("_", "-")
         raise click.UsageError(f"{flag} is for shards; name a folder with -o, such as -o tokens/")
-    if is_folder and "dropout" in recipe:
+    if is_folder and "dropout" in layout:
         raise click.UsageError("--dropout cannot write shards; name a .bin or .npy file with -o")
     return is_folder
 
@@ -84,7 +84,7 @@ def _wants_shards(output: str, recipe: dict[str, Any], sharding: dict[str, Any])
 @click.option(
     "-o", "--output", default="-", metavar="OUT", help="A .bin, .npy or .txt file, or a folder for shards."
 )
-@_recipe_options
+@_layout_options
 @_shard_options
 @reading_options
 @model_options
@@ -100,16 +100,16 @@ def encode(model: str, files: tuple[str, ...], output: str, engine: str, **given
 
     Decoding gives back the text as UTF-8 with no BOM; with --format raw, the very bytes of any file.
     """
-    recipe, sharding, loading = given.pop("recipe"), given.pop("sharding"), given.pop("loading")
-    in_shards, corpus = _wants_shards(output, recipe, sharding), corpus_of(files, given.pop("reading"))
+    layout, sharding, loading = given.pop("layout"), given.pop("sharding"), given.pop("loading")
+    in_shards, corpus = _wants_shards(output, layout, sharding), corpus_of(files, given.pop("reading"))
     if in_shards:
         client = sharding.pop("scheduler", None)
         load_tokenizer(model, loading, engine).encode_files(
-            corpus, output, client=client, **recipe, **sharding, **given
+            corpus, output, client=client, **layout, **sharding, **given
         )
     else:
         check_files([output], [corpus], model)
-        load_tokenizer(model, loading, engine).encode_file(corpus, output, **recipe, **given)
+        load_tokenizer(model, loading, engine).encode_file(corpus, output, **layout, **given)
 
 # %% ../../nbs/internals/cli/encode.ipynb #cad53036
 @click.command()

@@ -76,8 +76,10 @@ def _report(
     models: dict[str, Any], text: bytes | None, corpus: Any, wanted: dict[str, Any], **running: Any
 ) -> Iterator["Picture"]:
     from bpe_nb import display
-    from bpe_nb._display.usage import Watched, count_uses, longest_report, usage_report
+    from bpe_nb._basics.running import Run
+    from bpe_nb._display.usage import count_uses, longest_report, usage_report
     from bpe_nb._display.views import view_of
+    from bpe_nb._text.documents import Documents
 
     first, limit = next(iter(models.values())), wanted.get("limit", 10)
     yield from (display.tree(first, token_id) for token_id in wanted.get("ids", ()))
@@ -85,9 +87,10 @@ def _report(
         yield display.summary(first)
         yield longest_report(view_of(first), limit)
     if corpus is not None:
-        uses = count_uses(first, watched := Watched(corpus), **running)
-        yield usage_report(view_of(first), uses, watched.n_bytes, limit)
-        text = _opening(watched.head)
+        view = view_of(first)
+        uses, n_bytes, head = count_uses(view, Documents.of(corpus), Run(view.encoder.engine, **running))
+        yield usage_report(view, uses, n_bytes, limit)
+        text = _opening(head)
     if text is not None:
         yield from _pictures(models, text, "tree" in wanted, "replay" in wanted)
 

@@ -64,7 +64,7 @@ def count(
     FILES are files, folders or globs of text, JSON, CSV or Parquet, compressed or not; with none,
     standard input is read. Files of counts among them are added in.
     """
-    from bpe_nb._jobs.counting import count_files
+    from bpe_nb._training import count_files
 
     corpus = checked_corpus(files, reading, output)
     counts = count_files(corpus, client=scheduler, **_settings(counting), **running)

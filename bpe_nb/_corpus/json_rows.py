@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._basics.limits import MAX_LINE_BYTES
+from .._basics.unicode import characters
 from .rows import ReadingLog, fields_present, listed
 from bpe_nb._corpus.text_files import (
     ERROR_HANDLERS,
@@ -22,7 +23,6 @@ from bpe_nb._corpus.text_files import (
     to_utf8,
     undecodable,
 )
-from .._text.quirks import characters
 from ..stages.text import to_bytes
 
 # %% ../../nbs/internals/corpus/json_rows.ipynb #c3d008ad

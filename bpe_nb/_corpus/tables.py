@@ -15,10 +15,10 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from .._basics.limits import MAX_LINE_BYTES
+from .._basics.unicode import characters, raw_bytes
 from .rows import ReadingLog, fields_present
 from .sources import peek
 from .text_files import numbered_lines
-from .._text.quirks import characters, raw_bytes
 
 # %% ../../nbs/internals/corpus/tables.ipynb #eeba3438
 @cache

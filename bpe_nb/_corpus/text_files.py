@@ -15,7 +15,8 @@ from pathlib import PurePath
 
 from .._basics.limits import MAX_LINE_BYTES
 from .sources import peek
-from .._engine.plain import first_invalid_utf8
+from .._engine.backends import backend_for
+from .._engine.plain import Plain
 from .._text.documents import Chunk
 
 # %% ../../nbs/internals/corpus/text_files.ipynb #aef5eadc
@@ -105,7 +106,7 @@ def open_text(
     if what := other_kind(head) if errors == "strict" else other_kind(head, _CONTAINERS):
         raise NotDocuments(f"{name}: this is not text, but {what}")
     if encoding is None and errors == "strict" and b"\0" in head and not _wide_encoding(head):
-        offset = first_invalid_utf8(head)
+        offset = Plain.first_broken(head)
         if 0 <= offset < 4092:
             raise NotDocuments(
                 f"{name}: this looks like binary data; if it is text, it is {undecodable(offset)}"
@@ -122,11 +123,12 @@ def open_text(
     return chunks, encoding, 0
 
 # %% ../../nbs/internals/corpus/text_files.ipynb #4cdb45b9
-def _checked(chunks: Iterable[bytes], name: str, offset: int) -> Iterator[bytes]:
+def _checked(chunks: Iterable[bytes], name: str, offset: int, engine: str) -> Iterator[bytes]:
     doubtful, marked = b"", offset > 0  # `doubtful` begins at `offset`
     for chunk in chunks:
         data = doubtful + chunk
-        n_good = len(data) if data.isascii() or (bad := first_invalid_utf8(data)) < 0 else bad
+        bad = -1 if data.isascii() else backend_for(engine, "check", offset + len(data)).first_broken(data)
+        n_good = len(data) if bad < 0 else bad
         doubtful, offset = data[n_good:], offset + n_good
         if len(doubtful) > 3:
             break
@@ -150,19 +152,25 @@ def _transcoded(
         yield text.encode("utf-8", "surrogateescape")
 
 
-def to_utf8(chunks: Iterable[bytes], name: str, offset: int, encoding: str, errors: str) -> Iterator[bytes]:
+def to_utf8(
+    chunks: Iterable[bytes], name: str, offset: int, encoding: str, errors: str, engine: str = "plain"
+) -> Iterator[bytes]:
     "`chunks`, which begin at `offset` in the file called `name`, as UTF-8."
     if encoding != "utf-8" or errors == "replace":
         return _transcoded(chunks, name, offset, encoding, errors)
-    return iter(chunks) if errors == "keep" else _checked(chunks, name, offset)
+    return iter(chunks) if errors == "keep" else _checked(chunks, name, offset, engine)
 
 
 def read_text(
-    chunks: Iterable[bytes], name: str, encoding: str | None = None, errors: str = "strict"
+    chunks: Iterable[bytes],
+    name: str,
+    encoding: str | None = None,
+    errors: str = "strict",
+    engine: str = "plain",
 ) -> Iterator[bytes]:
     "The text of the file called `name`, as UTF-8 with no BOM."
     chunks, encoding, offset = open_text(chunks, name, encoding, errors)
-    return to_utf8(chunks, name, offset, encoding, errors)
+    return to_utf8(chunks, name, offset, encoding, errors, engine)
 
 # %% ../../nbs/internals/corpus/text_files.ipynb #fd556163
 def with_lf(data: bytes) -> bytes:

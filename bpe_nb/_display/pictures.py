@@ -16,8 +16,10 @@ from typing import NamedTuple
 import regex
 
 from .._basics.escape import printable
+from .._basics.interface import offered_by
 
 # %% ../../nbs/internals/display/pictures.ipynb #5bb6be77
+@offered_by("bpe_nb.display")
 @dataclass(frozen=True, repr=False)
 class Picture:
     "Shows itself in a notebook. `.html`, `.text` and `.ansi` hold it for a page, a file and a terminal."
@@ -96,7 +98,8 @@ def chip_text(chip: Chip) -> str:
 
 
 def chip_ansi(chip: Chip) -> str:
-    return f"\x1b[{'1;4;' * chip.marked}38;5;16;48;5;{_TERMINAL_BACKGROUNDS[_hue(chip.label)]}m{chip_text(chip)}\x1b[0m"
+    colour = _TERMINAL_BACKGROUNDS[_hue(chip.label)]
+    return f"\x1b[{'1;4;' * chip.marked}38;5;16;48;5;{colour}m{chip_text(chip)}\x1b[0m"
 
 # %% ../../nbs/internals/display/pictures.ipynb #ad014d54
 _ENDS_LINE = regex.compile(r"(?<!\\)(?:\\\\)*\\n$")

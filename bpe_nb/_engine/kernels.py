@@ -80,8 +80,7 @@ def kernel(function: F) -> F:
     "Compile `function` when it is first called, or load it from disk."
     compiled = numba.njit(function, **_OPTIONS)
     if function.__module__ != "__main__":
-        module = function.__module__.rpartition(".")[2]
-        compiled._cache = _KernelCache(f"{module}.{function.__name__}", kernel_folder())
+        compiled._cache = _KernelCache(function.__name__, kernel_folder())
     return cast(F, compiled)
 
 # %% ../../nbs/internals/engine/01_kernels.ipynb #25d7e4e2

@@ -4,19 +4,16 @@
 
 # %% auto #0
 __all__ = ['ID_BITS', 'RANK_BITS', 'NEVER', 'EMPTY', 'NO_ENTRY', 'LOWER_HALF', 'BEFORE', 'AFTER', 'MergeTable', 'rank_of',
-           'new_merge_table', 'merge_table_of', 'merge_by_looking', 'Scratch', 'new_scratch', 'merge_by_tournament',
-           'merge_word', 'merge_words']
+           'new_merge_table', 'merge_by_looking', 'Scratch', 'new_scratch', 'merge_by_tournament', 'merge_word']
 
 # %% ../../nbs/internals/engine/08_merger.ipynb #776c0d1d
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from .._basics.limits import MAX_ID, MAX_MERGES
-from .kernels import Array, helper, int64, kernel, mix, run_kernel, scaled, uint64
-from ..stages.dropout import Coin
-from ..stages.encoding import Ranks
+from .kernels import Array, helper, int64, kernel, mix, scaled, uint64
+from ..stages.dropout import DropoutSampler
 
 # %% ../../nbs/internals/engine/08_merger.ipynb #ddbee03c
 ID_BITS, RANK_BITS = 21, 22
@@ -64,10 +61,6 @@ def new_merge_table(merges: Array) -> MergeTable:
     _enter(rules.table, merges)
     return rules
 
-
-def merge_table_of(ranks: Ranks) -> MergeTable:
-    return new_merge_table(np.fromiter(chain(*chain(*ranks.items())), np.int64).reshape(-1, 4))
-
 # %% ../../nbs/internals/engine/08_merger.ipynb #6f89d12d
 NO_ENTRY, LOWER_HALF = NEVER << 32, 2**32 - 1
 
@@ -104,11 +97,11 @@ def _entry(rules: MergeTable, ids: Array, n: int, place: int, right: int) -> int
 
 # %% ../../nbs/internals/engine/08_merger.ipynb #10da45e5
 @helper
-def _toss(coin: Array) -> bool:
-    coin[1] += uint64(0x9E3779B97F4A7C15)
-    x = (coin[1] ^ coin[1] >> uint64(30)) * uint64(0xBF58476D1CE4E5B9)
+def _drops(sampler: Array) -> bool:
+    sampler[1] += uint64(0x9E3779B97F4A7C15)
+    x = (sampler[1] ^ sampler[1] >> uint64(30)) * uint64(0xBF58476D1CE4E5B9)
     x = (x ^ x >> uint64(27)) * uint64(0x94D049BB133111EB)
-    return (x ^ x >> uint64(31)) >> uint64(11) < coin[0]
+    return (x ^ x >> uint64(31)) >> uint64(11) < sampler[0]
 
 
 class Scratch(NamedTuple):
@@ -117,21 +110,21 @@ class Scratch(NamedTuple):
     tree: Array
     links: Array  # for each place, the places BEFORE and AFTER it
     dropped: Array
-    coin: Array
+    sampler: Array
 
 
 BEFORE, AFTER = range(2)
 
 
-def new_scratch(n_symbols: int, coin: Coin | None = None) -> Scratch:
+def new_scratch(n_symbols: int, sampler: DropoutSampler | None = None) -> Scratch:
     tree, dropped = np.empty(2 * n_symbols + 2, np.int64), np.empty(n_symbols, np.int64)
-    numbers = np.array((coin.threshold, coin.state) if coin else (0, 0), np.uint64)
+    numbers = np.array((sampler.threshold, sampler.state) if sampler else (0, 0), np.uint64)
     return Scratch(tree, np.empty((n_symbols + 1, 2), np.int32), dropped, numbers)
 
 # %% ../../nbs/internals/engine/08_merger.ipynb #af758eda
 @helper
 def merge_by_tournament(ids: Array, n: int, rules: MergeTable, scratch: Scratch) -> int:
-    tree, links, dropped, coin = scratch
+    tree, links, dropped, sampler = scratch
     for place in range(n):
         links[place, BEFORE], links[place, AFTER] = place - 1, place + 1
         tree[n + place] = _entry(rules, ids, n, place, place + 1)
@@ -140,7 +133,7 @@ def merge_by_tournament(ids: Array, n: int, rules: MergeTable, scratch: Scratch)
     n_dropped = 0
     while tree[1] < NO_ENTRY:
         place, new = tree[1] & LOWER_HALF, rules.new_ids[tree[1] >> 32]
-        if coin[0] and _toss(coin):
+        if sampler[0] and _drops(sampler):
             dropped[n_dropped], n_dropped = tree[1], n_dropped + 1
             _replay(tree, n, place, NO_ENTRY)
             continue
@@ -161,27 +154,6 @@ def merge_by_tournament(ids: Array, n: int, rules: MergeTable, scratch: Scratch)
 @kernel
 def merge_word(ids: Array, n: int, rules: MergeTable, scratch: Scratch) -> int:
     "Merge `ids[:n]` in place, given the ranks of its pairs in `scratch.tree`; return how many are left."
-    if n <= 32 and not scratch.coin[0]:
+    if n <= 32 and not scratch.sampler[0]:
         return merge_by_looking(ids, n, rules, scratch.tree)
     return merge_by_tournament(ids, n, rules, scratch) if n else 0
-
-
-@kernel
-def _merge_words(symbols: Array, ends: Array, rules: MergeTable, scratch: Scratch) -> int:
-    start = n_out = 0
-    for k in range(len(ends)):
-        for i in range(start, ends[k] - 1):
-            scratch.tree[i - start] = rank_of(rules, symbols[i], symbols[i + 1])
-        for i in range(merge_word(symbols[start:], ends[k] - start, rules, scratch)):
-            symbols[n_out], n_out = symbols[start + i], n_out + 1
-        start, ends[k] = ends[k], n_out
-    return n_out
-
-
-def merge_words(symbols: Array, ends: Array, ranks: Ranks, coin: Coin) -> tuple[Array, Array]:
-    "The symbols and ends of the merged words."
-    symbols, ends = np.array(symbols, np.int32), np.array(ends, np.int64)
-    scratch = new_scratch(int(np.diff(ends, prepend=0).max(initial=0)), coin)
-    n_symbols = run_kernel(_merge_words, len(symbols), symbols, ends, merge_table_of(ranks), scratch)
-    coin.state = int(scratch.coin[1])
-    return symbols[:n_symbols], ends

@@ -133,7 +133,7 @@ def scanner_for(splitter: Splitter) -> Scanner:
 
 def spans_of(block: Block, splitter: Splitter, special: bool = True) -> tuple[Spans, list[int]]:
     "The spans of `block`, and how many of them come before the end of each document."
-    divide = splitter.presplit if is_scanned(splitter) else splitter.words
+    n_splits = len(splitter.splits) - is_scanned(splitter)
     parts, marked, ends = list[bytes](), dict[int, int](), []
     for document, ended in block.documents():
         for piece in splitter.pieces(document, special):
@@ -141,7 +141,7 @@ def spans_of(block: Block, splitter: Splitter, special: bool = True) -> tuple[Sp
                 marked[len(parts)] = piece
                 parts.append(b"")
             else:
-                parts += divide(piece)
+                parts += splitter.words(piece, n_splits)
         if ended:
             ends.append(len(parts))
     marks = np.full(len(parts), UNMARKED, np.int64)

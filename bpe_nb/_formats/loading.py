@@ -16,17 +16,18 @@ from pathlib import Path
 
 from .._basics.fields import brief, parse_json, read_whole_text
 from .._basics.limits import MAX_MODEL_BYTES
+from .._basics.messages import naming
 from .._basics.writing import atomic_write
-from .._corpus.sources import naming
 from .dialects import our_pattern
 from .gpt2 import read_gpt2
 from .hub import download, hub_name
 from .huggingface import Json, read_huggingface
 from .native import FORMAT, read_model, write_model
 from .ranks import RANK_LINE, model_of_ranks, read_ranks, recognise
-from .._model.model import Model, declaring, with_special_tokens
+from .._model.model import Model, with_special_tokens
+from .._text.added_tokens import checked_special_tokens
 from .._text.patterns import regex_of
-from .._text.splitting import checked_pattern, checked_special_tokens
+from .._text.splitting import Split, checked_pattern
 from ..stages.pretokenization import PATTERNS
 
 # %% ../../nbs/internals/formats/loading.ipynb #7009ff49
@@ -96,7 +97,7 @@ def files_behind(source: str) -> list[Path]:
 def _from_pair(path: Path, ids: Json, merges: str, pattern: str | None, declared: Collection[str]) -> Model:
     settings = _json_beside(path, "tokenizer_config.json"), _json_beside(path, "added_tokens.json")
     model = read_gpt2(ids, merges, pattern, declared, *settings)
-    return model if pattern is None else replace(model, pattern=_as_ours(pattern))
+    return model if pattern is None else replace(model, splits=(Split(_as_ours(pattern)),))
 
 # %% ../../nbs/internals/formats/loading.ipynb #4b439670
 def _as_ours(pattern: str) -> str | None:
@@ -106,7 +107,9 @@ def _as_ours(pattern: str) -> str | None:
 def _from_ranks(text: str, pattern: str | None) -> Model:
     ranks = read_ranks(text)
     if known := recognise(ranks):
-        return _with_tokens(model_of_ranks(ranks, _as_ours(pattern or known.pattern)), known.special_tokens)
+        return with_special_tokens(
+            model_of_ranks(ranks, _as_ours(pattern or known.pattern)), known.special_tokens
+        )
     if pattern is None:
         raise ValueError(
             "a rank file holds no pattern, and this is not a complete copy of one that we know:"
@@ -144,16 +147,6 @@ def _from_file(path: Path, pattern: str | None, declared: Collection[str]) -> Mo
     raise ValueError(f"this is not {formats}: it starts {brief(first)}")
 
 # %% ../../nbs/internals/formats/loading.ipynb #e54da62d
-def _with_tokens(model: Model, tokens: Iterable[str] | Mapping[str, int]) -> Model:
-    given = tokens if isinstance(tokens, Mapping) else {}
-    displaced = {id_ for text, id_ in model.special_tokens.items() if text in given or id_ in given.values()}
-    vocab, ids = with_special_tokens(
-        {id_: t for id_, t in model.vocab.items() if id_ not in displaced}, tokens
-    )
-    kept = {text: id_ for text, id_ in model.special_tokens.items() if id_ not in displaced}
-    return declaring(model, vocab, kept | ids, ids)
-
-# %% ../../nbs/internals/formats/loading.ipynb #8107ae9e
 def load_model(
     source: str | os.PathLike[str],
     pattern: str | None = None,
@@ -166,11 +159,8 @@ def load_model(
     path = _locate(source)
     with _reading(path if os.path.exists(source) else source):
         model = _from_file(path, pattern, declared)
-    return (
-        _with_tokens(model, special_tokens if isinstance(special_tokens, Mapping) else declared)
-        if declared
-        else model
-    )
+    tokens = special_tokens if isinstance(special_tokens, Mapping) else declared
+    return with_special_tokens(model, tokens, may_move=True) if declared else model
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:

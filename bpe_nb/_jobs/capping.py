@@ -16,23 +16,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._basics.messages import warn_caller
+from .._engine.backends import backend_for
 from .._model.counts import WordCounts, add_counts
-from .._model.counts_file import by_length
-from .._model.words import Packed
+from .._model.words import Packed, by_length, joined
 
 # %% ../../nbs/internals/jobs/capping.ipynb #9d11cf96
-def _joined(tables: list[Packed]) -> Packed:
-    starts = np.cumsum([0] + [len(table.data) for table in tables])
-    shifted = [table._replace(ends=table.ends + start) for table, start in zip(tables, starts)]
-    return Packed(*map(np.concatenate, zip(Packed.of([], []), *shifted)))
-
-
 def _picked(packed: Packed, places: NDArray[np.int64]) -> Packed:
     data, bounds, batches = packed.data.tobytes(), np.append(0, packed.ends), []
     for some in np.array_split(places, len(places) // 50_000 + 1):
         words = [data[start:end] for start, end in zip(bounds[some].tolist(), bounds[some + 1].tolist())]
         batches.append(Packed.of(words, packed.counts[some].tolist()))
-    return _joined(batches)
+    return joined(batches)
 
 # %% ../../nbs/internals/jobs/capping.ipynb #24fe8993
 def most_frequent(packed: Packed, n_words: int) -> Packed:
@@ -44,7 +38,7 @@ def most_frequent(packed: Packed, n_words: int) -> Packed:
         _picked(packed, np.flatnonzero(test)) for test in (packed.counts > least, packed.counts == least)
     )
     order = np.concatenate([places for _, places in by_length(tied)])
-    return _joined([safe, _picked(tied, order[: n_words - len(safe.counts)])])
+    return joined([safe, _picked(tied, order[: n_words - len(safe.counts)])])
 
 # %% ../../nbs/internals/jobs/capping.ipynb #30961125
 _N_BUCKETS = 4096
@@ -90,11 +84,12 @@ def _totals(parts: Iterable[WordCounts], engine: str, size: int) -> Iterator[Wor
             tables.append(_spill(part.packed, file))
             n_spilled += len(part)
             wordless.append(WordCounts(Packed.of([], []), part.pattern, part.special_counts))
-        yield add_counts(wordless, "plain")
+        yield add_counts(wordless)
+        backend = backend_for(engine, "add", file.tell())
         n_shares = min(n_spilled // size + 1, _N_BUCKETS)
         for first, stop in pairwise(np.linspace(0, _N_BUCKETS, n_shares + 1, dtype=int).tolist()):
             shares = (_read_back(file, offsets, first, stop) for offsets in tables)
-            yield add_counts((WordCounts(share, None, {}) for share in shares), engine)
+            yield add_counts((WordCounts(share, None, {}) for share in shares), backend.add)
 
 # %% ../../nbs/internals/jobs/capping.ipynb #464a2e42
 def capped(parts: Iterable[WordCounts], max_words: int, engine: str, size: int | None = None) -> WordCounts:
@@ -103,7 +98,7 @@ def capped(parts: Iterable[WordCounts], max_words: int, engine: str, size: int |
     settings = next(totals)
     kept, n_words, n_bytes = settings.packed, 0, settings.n_bytes
     for share in totals:
-        kept = most_frequent(_joined([kept, share.packed]), max_words)
+        kept = most_frequent(joined([kept, share.packed]), max_words)
         n_words, n_bytes = n_words + len(share), n_bytes + share.n_bytes
     counts = WordCounts(kept, settings.pattern, settings.special_counts)
     if n_words > max_words:

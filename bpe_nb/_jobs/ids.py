@@ -21,7 +21,7 @@ from .._basics.messages import warn_caller, warn_unused
 from .._corpus.archives import compression_of
 from .._corpus.sources import peek
 from .._corpus.text_files import other_kind, read_text
-from .encoding import Encoded
+from .._engine.plain import Encoded
 
 # %% ../../nbs/internals/jobs/ids.ipynb #0ce3bb09
 DTYPES = {"uint16": "<u2", "uint32": "<u4"}

@@ -18,8 +18,10 @@ from typing import Any
 
 import numpy as np
 
-from .._basics.fields import check_version, field, parse_json, read_whole_text
-from .._corpus.sources import PathName, naming
+from .._basics.fields import check_version, field_of, parse_json, read_whole_text
+from .._basics.interface import offered_by
+from .._basics.messages import naming
+from .._basics.writing import PathName
 from .ids import DTYPES, NPY_HEADER_BYTES, Ids, npy_header
 
 # %% ../../nbs/internals/jobs/shard_folders.ipynb #b9ee8193
@@ -30,7 +32,7 @@ SHARD_NAME = re.compile(r"[0-9]{5,}-[0-9]{5,}\.(bin|npy)")
 
 def shard_is_whole(folder: Path, shard: dict[str, Any], dtype: str) -> bool:
     "Whether the file that an entry of the manifest describes is there, with all its ids."
-    name, n_ids = field(shard, "file", str), field(shard, "n_ids", int)
+    name, n_ids = field_of(shard, "file", str), field_of(shard, "n_ids", int)
     if not SHARD_NAME.fullmatch(name) or n_ids < 0 or not (folder / name).is_file():
         return False
     header = npy_header(dtype, n_ids) if name.endswith(".npy") else b""
@@ -54,9 +56,9 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         if manifest.get("format") != FORMAT:
             raise ValueError("not a manifest of token files")
         check_version(manifest, VERSION)
-        if (dtype := field(manifest, "dtype", str)) not in DTYPES:
+        if (dtype := field_of(manifest, "dtype", str)) not in DTYPES:
             raise ValueError(f"ids cannot be of type {dtype!r:.40}")
-        for shard in field(manifest, "shards", list):
+        for shard in field_of(manifest, "shards", list):
             if not shard_is_whole(folder, shard, dtype):
                 raise ValueError(f"the shard {shard['file']!r:.60} is missing, truncated or damaged")
         names = [tuple(map(int, shard["file"][:-4].split("-"))) for shard in manifest["shards"]]
@@ -72,15 +74,25 @@ def _mapped(path: Path, dtype: str) -> Ids:
 
 def _read_index(folder: Path, manifest: dict[str, Any], n_ids: int) -> Ids:
     with naming(folder / INDEX):
-        n_documents = field(manifest, "n_documents", int)
+        n_documents = field_of(manifest, "n_documents", int)
         if n_documents >= 0 and (folder / INDEX).stat().st_size == 8 * (n_documents + 1):
             offsets = _mapped(folder / INDEX, "<i8")
-            if offsets[0] == 0 and offsets[-1] == n_ids == field(manifest, "n_ids", int):
+            if offsets[0] == 0 and offsets[-1] == n_ids == field_of(manifest, "n_ids", int):
                 return offsets
         raise ValueError("the index is truncated, or does not match the manifest")
 
 # %% ../../nbs/internals/jobs/shard_folders.ipynb #347edb59
-class _Shards:
+@offered_by("bpe_nb")
+class TokenFiles:
+    """The documents in a folder written by `Tokenizer.encode_files`, mapped into memory.
+
+    `len(files)` is the number of documents, and `files[i]` gives the ids of one as a NumPy array, with its
+    end-of-document id if it has one. `read(start, stop)` gives any stretch of the `n_ids` ids, whatever
+    documents it crosses. `offsets` holds the start of each document and then `n_ids`. `paths` lists the
+    shards, `shard(i)` maps one, and `dtype` is their type. A folder that is unfinished, or has lost a
+    shard or part of one, is refused.
+    """
+
     def __init__(self, folder: PathName) -> None:
         self._manifest = manifest = read_manifest(Path(folder))
         self.folder = Path(folder).absolute()
@@ -108,19 +120,8 @@ class _Shards:
             start = self._starts[number + 1]
         return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, self.dtype), *pieces])
 
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return type(self), (self.folder,)
-
-# %% ../../nbs/internals/jobs/shard_folders.ipynb #acd56da7
-class TokenFiles(_Shards):
-    """The documents in a folder written by `Tokenizer.encode_files`, mapped into memory.
-
-    `len(files)` is the number of documents, and `files[i]` gives the ids of one as a NumPy array, with its
-    end-of-document id if it has one. `read(start, stop)` gives any stretch of the `n_ids` ids, whatever
-    documents it crosses. `offsets` holds the start of each document and then `n_ids`. `paths` lists the
-    shards, `shard(i)` maps one, and `dtype` is their type. A folder that is unfinished, or has lost a
-    shard or part of one, is refused.
-    """
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return type(self), (str(self.folder),)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -19,23 +19,22 @@ from hashlib import sha256
 from itertools import chain, groupby, zip_longest
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from .._basics.fields import parse_json
 from .._basics.limits import whole_number
-from .._basics.running import bar
-from .._basics.writing import atomic_write, clear_leftovers, locked
-from .._corpus.corpus import Corpus, as_corpus, parts_of, read_corpus, stored_size, with_sources
-from .._corpus.reading import OnRead, report_reading
+from .._basics.messages import naming
+from .._basics.running import Run
+from .._basics.writing import PathName, atomic_write, clear_leftovers, locked
+from .._corpus.corpus import Corpus, parts_of, stored_size, with_sources
+from .._corpus.reading import report_reading
 from .._corpus.rows import ReadingLog
-from .._corpus.sources import PathName, Paths, naming
-from .cluster import batches, cluster_map, connected, local_workers, workers_can_read
-from .encoding import Encoded
+from .._engine.plain import Encoded
+from .._formats.native import fingerprint
+from .cluster import batches, cluster_map, connected, workers_can_read
 from .ids import Ids, write_binary
-from .recipes import Recipe, fingerprint, framed, make_recipe
 from bpe_nb._jobs.shard_folders import (
     FORMAT,
     INDEX,
@@ -47,8 +46,9 @@ from bpe_nb._jobs.shard_folders import (
     read_manifest,
     shard_is_whole,
 )
-from .._text.documents import BLOCK_BYTES, Block, blocks
-from .._text.sampling import passages
+from .token_files import Layout, framed
+from .._text.documents import BLOCK_BYTES, Block, OnRead, blocks
+from .._text.sampling import at_most, passages
 
 # %% ../../nbs/internals/jobs/shards.ipynb #bc0867d0
 def _numbered(text: Iterable[Block], shard_bytes: int) -> Iterator[tuple[int, Block]]:
@@ -95,7 +95,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class ShardJob:
-    recipe: Recipe
+    layout: Layout
     folder: Path
     settings: Json
 
@@ -104,13 +104,16 @@ class ShardJob:
     ) -> Iterator[tuple[str, ShardText]]:
         "The name and text of each shard of the part with that `number`."
         size, at_start = min(BLOCK_BYTES, max(self.settings["shard_bytes"] // 2, 16)), True
-        splitter = self.recipe.tokenizer._model.splitter
-        chunks = passages(read_corpus(part, log, on_read), size)
-        text = blocks(chunks, splitter.ordinary if self.recipe.ordinary else splitter, size)
+        encoder = self.layout.encoder
+        chunks = passages(part._read(log, on_read, encoder.engine), at_most(size))
+        text = blocks(chunks, encoder.cutter(not self.layout.ordinary), size)
         for shard, pairs in groupby(_numbered(text, self.settings["shard_bytes"]), lambda pair: pair[0]):
             shard_text = ShardText((block for _, block in pairs), at_start)
             yield f"{number:05}-{shard:05}{self.settings['suffix']}", shard_text
             at_start = shard_text.ends_document
+
+    def encode(self, text: Iterable[Block], workers: int | None = 1) -> Iterator[Encoded]:
+        return self.layout.encoder.encode_blocks(text, not self.layout.ordinary, None, workers)
 
     def refusal(self, what: str) -> ValueError:
         return ValueError(
@@ -148,7 +151,7 @@ def ends_path(job: ShardJob, shard_name: str) -> Path:
 def _is_whole(job: ShardJob, shard: Json) -> bool:
     ends = ends_path(job, shard["file"])
     has_ends = ends.exists() and ends.stat().st_size == 8 * shard["n_documents"]
-    return has_ends and shard_is_whole(job.folder, shard, job.recipe.dtype)
+    return has_ends and shard_is_whole(job.folder, shard, job.layout.dtype)
 
 # %% ../../nbs/internals/jobs/shards.ipynb #f5c80661
 Encode = Callable[[Iterable[Block]], Iterable[Encoded]]
@@ -157,7 +160,7 @@ Encode = Callable[[Iterable[Block]], Iterable[Encoded]]
 def _write_shard(job: ShardJob, name: str, text: ShardText, encode: Encode) -> Json:
     def arrays(ends_file: BinaryIO) -> Iterator[Ids]:
         n_before = 0
-        for ids, ends in framed(encode(text), job.recipe, text.at_start):
+        for ids, ends in framed(encode(text), job.layout, text.at_start):
             ends_file.write((ends + n_before).astype("<i8").data)
             n_before += len(ids)
             yield ids
@@ -166,7 +169,7 @@ def _write_shard(job: ShardJob, name: str, text: ShardText, encode: Encode) -> J
         atomic_write(ends_path(job, name), tidy=False) as ends_file,
         atomic_write(job.folder / name, tidy=False) as file,
     ):
-        n_ids = write_binary(file, arrays(ends_file), job.recipe.dtype, npy=name.endswith(".npy"))
+        n_ids = write_binary(file, arrays(ends_file), job.layout.dtype, npy=name.endswith(".npy"))
         shard = {"file": name, "n_ids": n_ids, "n_documents": ends_file.tell() // 8, "text": text.checksum()}
     _write_receipt(job, name, shard=shard)
     return shard
@@ -199,10 +202,6 @@ def write_part(
             raise job.refusal(f"other text than the inputs now give, from {name} on")
     _write_receipt(job, f"{number:05}", stamp=stamp, shards=shards, log=asdict(log))
     return shards, log
-
-# %% ../../nbs/internals/jobs/shards.ipynb #f7260468
-if TYPE_CHECKING:
-    from bpe_nb._tokenizer import Tokenizer
 
 # %% ../../nbs/internals/jobs/shards.ipynb #bbee3705
 _OURS = f"{re.escape(MANIFEST)}|{re.escape(INDEX)}|{SHARD_NAME.pattern}"
@@ -238,22 +237,22 @@ def _write_on_worker(
     shared: tuple[ShardJob, str], numbered: tuple[int, Corpus]
 ) -> tuple[list[Json], ReadingLog]:
     job, sign_of_life = shared
-    return write_part(job, *numbered, job.recipe.encode, on_read=lambda n_bytes: os.stat(sign_of_life))
+    return write_part(job, *numbered, job.encode, on_read=lambda n_bytes: os.stat(sign_of_life))
 
 
-def _encode_batch(recipe: Recipe, batch: list[Block]) -> list[Encoded]:
-    return [*recipe.encode(batch)]
+def _encode_batch(job: ShardJob, batch: list[Block]) -> list[Encoded]:
+    return [*job.encode(batch)]
 
 
-def _encode_on_cluster(client: Any, recipe: Recipe, text: Iterable[Block]) -> Iterator[Encoded]:
-    return chain.from_iterable(cluster_map(client, _encode_batch, recipe, batches(text)))
+def _encode_on_cluster(client: Any, job: ShardJob, text: Iterable[Block]) -> Iterator[Encoded]:
+    return chain.from_iterable(cluster_map(client, _encode_batch, job, batches(text)))
 
 # %% ../../nbs/internals/jobs/shards.ipynb #b578e967
 def _write_parts(
-    job: ShardJob, parts: list[Corpus], client: Any, workers: int, on_read: OnRead
+    job: ShardJob, parts: list[Corpus], run: Run, on_read: OnRead
 ) -> Iterator[tuple[list[Json], ReadingLog]]:
     with (
-        connected(client) as client,
+        connected(run) as client,
         NamedTemporaryFile(suffix=".alive", dir=job.folder / UNFINISHED) as sign_of_life,
     ):
         if client is not None and workers_can_read(client, parts, sign_of_life.name):
@@ -263,8 +262,8 @@ def _write_parts(
                 yield result
             return
         here, there = (
-            partial(job.recipe.encode, workers=workers),
-            partial(_encode_on_cluster, client, job.recipe),
+            partial(job.encode, workers=run.workers),
+            partial(_encode_on_cluster, client, job),
         )
         for number, part in enumerate(parts):
             yield write_part(job, number, part, here if client is None else there, on_read)
@@ -302,9 +301,9 @@ def _check_finished(job: ShardJob, parts: list[Corpus], log: ReadingLog, on_read
         raise job.refusal("other text than the inputs now give")
 
 
-def _run(job: ShardJob, corpus: Corpus, client: Any, workers: int, progress: bool | None) -> None:
+def _run(job: ShardJob, corpus: Corpus, run: Run) -> None:
     parts, log = parts_of(corpus, job.settings["shard_bytes"]), ReadingLog(corpus._reading.skip_bad_rows)
-    with locked(job.folder) as is_free, bar(progress, "Encoding", stored_size(corpus)) as shown:
+    with locked(job.folder) as is_free, run.bar("Encoding", stored_size(corpus)) as shown:
         if not is_free:
             raise OSError(f"another run is writing to {job.folder.name}")
         if (job.folder / MANIFEST).exists():
@@ -313,7 +312,7 @@ def _run(job: ShardJob, corpus: Corpus, client: Any, workers: int, progress: boo
         else:
             _prepare(job)
             shards = []
-            for written, part_log in _write_parts(job, parts, client, workers, shown.update):
+            for written, part_log in _write_parts(job, parts, run, shown.update):
                 shards += written
                 log.absorb(part_log)
             report_reading(
@@ -324,38 +323,21 @@ def _run(job: ShardJob, corpus: Corpus, client: Any, workers: int, progress: boo
 
 # %% ../../nbs/internals/jobs/shards.ipynb #173de3fb
 def encode_files(
-    tokenizer: "Tokenizer",
-    paths: Paths | Corpus,
-    folder: PathName,
-    *,
-    shard_bytes: int = 1 << 28,
-    suffix: str = ".bin",
-    dtype: DTypeLike | None = None,
-    end_of_document: int | str | None = None,
-    ordinary: bool = False,
-    template: bool = False,
-    client: Any = None,
-    workers: int | None = None,
-    progress: bool | None = None,
-    **reading: Any,
+    corpus: Corpus, folder: PathName, layout: Layout, shard_bytes: int, suffix: str, run: Run
 ) -> TokenFiles:
     "Encode a corpus into a folder of shards, or finish doing so."
     if suffix not in (".bin", ".npy"):
         raise ValueError(f"the suffix of a shard must be '.bin' or '.npy', not {suffix!r}")
-    corpus, recipe = (
-        as_corpus(paths, reading, encode_files),
-        make_recipe(tokenizer, dtype, end_of_document, ordinary, template),
-    )
     settings = {
-        "model": fingerprint(tokenizer),
-        "dtype": recipe.dtype,
+        "model": fingerprint(layout.encoder.model),
+        "dtype": layout.dtype,
         "suffix": suffix,
         "shard_bytes": whole_number(shard_bytes, "shard_bytes", least=1),
-        "ordinary": recipe.ordinary,
-        "ids_before_document": recipe.before,
-        "ids_after_document": recipe.after,
+        "ordinary": layout.ordinary,
+        "ids_before_document": layout.before,
+        "ids_after_document": layout.after,
     }
-    job, workers = ShardJob(recipe, Path(os.path.abspath(folder)), settings), local_workers(workers, client)
+    job = ShardJob(layout, Path(os.path.abspath(folder)), settings)
     os.makedirs(folder, exist_ok=True)
-    _run(job, _without_outputs(corpus, job.folder), client, workers, progress)
+    _run(job, _without_outputs(corpus, job.folder), run)
     return TokenFiles(folder)

@@ -10,6 +10,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -17,12 +18,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._basics.escape import write_csv
+from .._basics.interface import offered_by
+from .._basics.running import Run
 from .._corpus.corpus import Corpus
 from .._display.pictures import Picture, table
 from .._jobs.encoding import Encoder
-from .._jobs.tally import encoder_of, tally
-from .._text.documents import Chunk
-from .._tokenizer import Tokenizer
+from .._jobs.tally import measure
+from .._text.documents import Chunk, documents_to_study
+from .._tokenizer import Tokenizer, encoder_of
 from ..stages.text import Text, bytes_per_token
 
 # %% ../../nbs/internals/study/compare.ipynb #cf4ff824
@@ -34,7 +37,7 @@ class _WordCounter:
 
     n_words, last = 0, b" "
 
-    def peek(self, chunk: Chunk) -> Chunk:
+    def note(self, chunk: Chunk) -> Chunk:
         data, ends_document = chunk
         shape = self.last + data.translate(_BLANK_OR_NOT)
         self.n_words += shape.count(b" x")
@@ -53,6 +56,7 @@ def renyi_efficiency(uses: NDArray[np.int64], vocab_size: int, alpha: float) -> 
     return log_sum / (1 - alpha) / math.log(vocab_size)
 
 # %% ../../nbs/internals/study/compare.ipynb #a8e8202b
+@offered_by("bpe_nb")
 @dataclass(frozen=True)
 class Scores:
     """One tokenizer's figures on one text.
@@ -96,8 +100,12 @@ _ROWS = {
 }
 
 
+@offered_by("bpe_nb")
 class Comparison(dict[str, Scores]):
     "Each tokenizer's name -> its `Scores`. It prints as a table."
+
+    def __init__(self, scores: Mapping[str, Scores] | Iterable[tuple[str, Scores]]) -> None:
+        super().__init__(scores)
 
     def _languages(self) -> list[str]:
         return list(next(iter(self.values())).costs) if self else []
@@ -128,13 +136,11 @@ class Comparison(dict[str, Scores]):
         write_csv(path, [header, *rows])
 
 # %% ../../nbs/internals/study/compare.ipynb #3c96db57
-def _costs(
-    encoders: list[Encoder], parallel: Mapping[str, Any], workers: int | None, progress: bool | None
-) -> list[dict[str, float]]:
+def _costs(encoders: list[Encoder], parallel: Mapping[str, Any], run: Run) -> list[dict[str, float]]:
     totals = {}
     for language, text in parallel.items():
         try:
-            _, tallies = tally(encoders, text, workers, progress)
+            _, tallies = measure(encoders, documents_to_study(text), run)
         except ValueError as error:
             raise ValueError(f"the parallel text {language!r}: {error}") from None
         totals[str(language)] = [int(found.uses.sum()) for found in tallies]
@@ -167,8 +173,9 @@ def compare(
         raise ValueError(f"alpha must be a number from 0 up, not {alpha!r:.60}")
     if not (encoders := [encoder_of(tokenizer) for tokenizer in tokenizers.values()]):
         raise ValueError("there are no tokenizers to compare")
-    costs, counter = _costs(encoders, parallel or {}, workers, progress), _WordCounter()
-    n_bytes, tallies = tally(encoders, texts, workers, progress, counter.peek)
+    run, counter = Run(encoders[0].engine, workers, progress), _WordCounter()
+    costs = _costs(encoders, parallel or {}, run)
+    n_bytes, tallies = measure(encoders, documents_to_study(texts).through(partial(map, counter.note)), run)
     return Comparison(
         (str(name), _scores(found.uses, tokenizer.vocab_size, n_bytes, counter.n_words, alpha, cost))
         for (name, tokenizer), found, cost in zip(tokenizers.items(), tallies, costs)

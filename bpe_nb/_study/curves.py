@@ -14,13 +14,16 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, NamedTuple
 
+from .._basics.interface import offered_by
 from .._basics.limits import whole_number
+from .._basics.running import Run
 from .._corpus.corpus import Corpus
 from .._jobs.encoding import Encoder
-from .._jobs.tally import Tally, encoder_of, tally
-from .._model.model import Model, missing_byte
-from .._tokenizer import Tokenizer
-from .._vocabulary.truncate import cut_points
+from .._jobs.tally import Tally, measure
+from .._model.model import Model
+from .._text.documents import documents_to_study
+from .._tokenizer import Tokenizer, encoder_of
+from .._vocabulary.shrinking import cut_points
 from ..stages.counting import Pair
 from ..stages.encoding import Ranks, merge_by_rank
 from ..stages.text import Text, bytes_per_token
@@ -52,10 +55,7 @@ class _Hiding(Ranks):
 # %% ../../nbs/internals/study/curves.ipynb #532fe15f
 def _parts(model: Model, token_id: int, n_merges: float = math.inf) -> tuple[int, ...]:
     "What the bytes of a token become under the first `n_merges`, short of becoming that token."
-    try:
-        ids = [model.ordinary[bytes([byte])] for byte in model.vocab[token_id]]
-    except KeyError as error:
-        raise missing_byte(error.args[0][0]) from None
+    ids = model.spelling_of(model.vocab[token_id])
     return tuple(merge_by_rank(ids, _Hiding(model.ranks, token_id, n_merges)))
 
 # %% ../../nbs/internals/study/curves.ipynb #cc2e229d
@@ -86,9 +86,9 @@ def _merge_joins(model: Model, uses: Counter[int]) -> Iterator[Join]:
 def _joins(model: Model, found: Tally, entries: dict[int, int]) -> list[Join]:
     "Every join behind a tally. `entries` gives the level at which a token enters the vocabulary, if not 0."
     uses, joins = Counter(dict(enumerate(found.uses.tolist()))), []
-    for token_id in model.splitter.tokens.values():
+    for token_id in model.splitter.ids.values():
         uses[token_id] = 0
-    for token_id in found.whole_uses.nonzero()[0].tolist() if model.quirks.whole_words else ():
+    for token_id in found.whole_uses.nonzero()[0].tolist() if model.whole_words else ():
         times, level = int(found.whole_uses[token_id]), entries.get(token_id, 0)
         if len(model.vocab[token_id]) > 1:
             parts = _parts(model, token_id, level - 1) if level else ()
@@ -122,6 +122,7 @@ def _undo(model: Model, found: Tally, joins: Iterable[Join], n_levels: int) -> l
     return points[::-1]
 
 # %% ../../nbs/internals/study/curves.ipynb #c7e09b7e
+@offered_by("bpe_nb")
 @dataclass(frozen=True, repr=False)
 class CompressionCurve:
     """How well a tokenizer compresses a text at each vocabulary size. The lists have one item for each size.
@@ -170,7 +171,13 @@ def _stretches(encoder: Encoder) -> list[Encoder]:
         return [encoder]
     n_merges, pattern = model.superwords
     merges = model.merges[: min(n_merges, len(model.merges) - 1)]
-    return [Encoder(replace(model, merges=merges, pattern=pattern, superwords=None), encoder.engine), encoder]
+    return [
+        Encoder(
+            replace(model, merges=merges, splits=model.splits_ending_in(pattern), superwords=None),
+            encoder.engine,
+        ),
+        encoder,
+    ]
 
 # %% ../../nbs/internals/study/curves.ipynb #2bfb91fe
 def compression_curve(
@@ -190,7 +197,7 @@ def compression_curve(
     `bpe_nb.plots` draws it.
     """
     encoders, model = _stretches(encoder_of(tokenizer)), tokenizer._model
-    n_bytes, tallies = tally(encoders, texts, workers, progress)
+    n_bytes, tallies = measure(encoders, documents_to_study(texts), Run(tokenizer._engine, workers, progress))
     entries = {token_id: rank + 1 for rank, token_id in sorted(model.ranks.values(), reverse=True)}
     points: list[tuple[int, int]] = []
     for encoder, found in zip(encoders, tallies):

@@ -13,8 +13,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from .._model.model import Model
-from .quirks import NormalForm, characters, normal_text, normalized, passes, raw_bytes
+from .._basics.unicode import characters, raw_bytes
+from .normalizing import NormalForm, normal_text, normalized
+from .splitting import Splitter
 
 # %% ../../nbs/internals/text/alignment.ipynb #3204510d
 def _clusters(text: str, form: NormalForm) -> Iterator[str]:
@@ -49,31 +50,28 @@ def _sources(data: bytes, form: NormalForm | None) -> Spans:
     return np.concatenate([*parts, _unchanged(done, len(data))])
 
 # %% ../../nbs/internals/text/alignment.ipynb #66d44220
-def _all_sources(model: Model, data: bytes) -> Iterator[Spans]:
-    quirks = model.quirks
-    early, late = passes(quirks, model.splitter.tokens)
+def _all_sources(splitter: Splitter, data: bytes) -> Iterator[Spans]:
+    (early, late), form = splitter.finders[True], splitter.normalizer.form
+    sizes = {id_: len(token) for token, id_ in splitter.ids.items()}
     for start, end, id_ in early.spans(data):
         if id_ is not None:
-            yield np.full((len(model.vocab[id_]), 2), (start, end))
+            yield np.full((sizes[id_], 2), (start, end))
             continue
-        text, sources = (
-            normalized(data[start:end], quirks.normal_form),
-            _sources(data[start:end], quirks.normal_form) + start,
-        )
+        text, sources = normalized(data[start:end], form), _sources(data[start:end], form) + start
         for first, last, late_id in late.spans(text):
             if late_id is not None:
-                yield np.full((len(model.vocab[late_id]), 2), (sources[first, 0], sources[last - 1, 1]))
+                yield np.full((sizes[late_id], 2), (sources[first, 0], sources[last - 1, 1]))
                 continue
-            if quirks.prefix_space and text[first] != ord(" "):
+            if splitter.normalizer.prefix(text[first:last]):
                 yield np.full((1, 2), sources[first, 0])
             yield sources[first:last]
 
-# %% ../../nbs/internals/text/alignment.ipynb #6015db6f
-def byte_spans(model: Model, data: bytes, ids: Sequence[int]) -> Spans:
-    "The span of `data` behind each of its `ids`."
-    lengths = np.fromiter(map(len, map(model.vocab.__getitem__, ids)), np.int64, len(ids))
+# %% ../../nbs/internals/text/alignment.ipynb #73db9c70
+def byte_spans(splitter: Splitter, data: bytes, tokens: Sequence[bytes]) -> Spans:
+    "The span of `data` behind each of its `tokens`."
+    lengths = np.fromiter(map(len, tokens), np.int64, len(tokens))
     ends = np.cumsum(lengths)
-    if not (ids and model.quirks.rewrites):
+    if not (tokens and splitter.rewrites):
         return np.stack([ends - lengths, ends], axis=1)
-    sources = np.concatenate(list(_all_sources(model, data)))
+    sources = np.concatenate(list(_all_sources(splitter, data)))
     return np.stack([sources[ends - lengths, 0], sources[ends - 1, 1]], axis=1)

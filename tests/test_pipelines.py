@@ -90,9 +90,7 @@ def test_offsets_and_budgets_under_random_pipelines(base):
         for id_, (start, end) in zip(ours.encode(text), spans, strict=True):
             covered.update(range(start, end))
             token, source = ours.token(id_).strip(), text[start:end]
-            forms = [
-                unicodedata.normalize(form, source) for form in (model.quirks.normal_form or "NFC", "NFD")
-            ]
+            forms = [unicodedata.normalize(form, source) for form in (model.normalizer.form or "NFC", "NFD")]
             spelled = [token, unicodedata.normalize("NFKD", token.decode(errors="ignore")).encode()]
             assert any(each in form.encode() for each in spelled for form in (source, *forms)), (seed, id_)
         assert covered == set(range(len(text))), seed
