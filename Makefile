@@ -15,6 +15,7 @@ test: $(VENV)/installed
 	$(IN_VENV) ruff check .
 	$(IN_VENV) ruff format --check .
 	$(IN_VENV) mypy
+	$(IN_VENV) lint-imports --no-cache
 	$(IN_VENV) python nbs/_build.py --check
 	$(IN_VENV) MPLBACKEND=Agg nbdev_test
 	$(IN_VENV) pytest -n auto --maxprocesses 4 --dist worksteal

@@ -33,19 +33,41 @@ website:
           - 06_classic.ipynb
           - 07_tokenizer.ipynb
           - 08_vocabulary.ipynb
+          - 08_vocabulary_dropout.ipynb
           - 09_compression.ipynb
-      - section: New vocabularies
-        contents: vocabulary/*.ipynb
       - section: Guides
         contents: guides/*.ipynb
       - api.ipynb
-      - section: The engine
-        contents: engine/*.ipynb
       - section: Inside the library
-        contents: library/*.ipynb
-      - section: Files
-        contents: io/*.ipynb
-      - section: Measuring
-        contents: study/*.ipynb
-      - section: Tools
-        contents: tools/*.ipynb
+        contents:
+          - section: Basics
+            contents: internals/basics/*.ipynb
+          - section: Text
+            contents: internals/text/*.ipynb
+          - section: The model
+            contents: internals/model/*.ipynb
+          - section: The engine
+            contents: internals/engine/*.ipynb
+          - section: Corpora
+            contents: internals/corpus/*.ipynb
+          - section: Formats
+            contents: internals/formats/*.ipynb
+          - section: Jobs
+            contents: internals/jobs/*.ipynb
+          - section: New vocabularies
+            contents: internals/vocabulary/*.ipynb
+          - section: The public face
+            contents:
+              - internals/tokenizer.ipynb
+              - internals/training.ipynb
+              - internals/classic.ipynb
+              - internals/codes.ipynb
+              - internals/stages.ipynb
+              - internals/samples.ipynb
+              - internals/compat.ipynb
+          - section: Pictures
+            contents: internals/display/*.ipynb
+          - section: Measuring
+            contents: internals/study/*.ipynb
+          - section: The command
+            contents: internals/cli/*.ipynb
