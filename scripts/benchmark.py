@@ -96,7 +96,7 @@ def run_contest(contest: Contest, folder: Path, n_runs: int) -> Iterator[dict[st
             )
         figures = {"seconds": round(seconds, 4), "peak_mib": round(peak), "runs": len(rows)}
         yield {
-            "heat": contest.name,
+            "contest": contest.name,
             "corpus": contest.corpus.stem,
             "mb": contest.corpus.stat().st_size / 1e6,
             "who": label,
@@ -220,7 +220,7 @@ def benchmark(corpora: tuple[Path, ...], out: str, runs: int, only: str) -> None
                 click.echo("{contest:18}{corpus:18}{who:12}{seconds:9.3f} s{peak_mib:7} MiB".format(**row))
                 rows.append(row)
         if only and os.path.exists(out):
-            rows += [row for row in json.loads(Path(out).read_bytes())["rows"] if only not in row["heat"]]
+            rows += [row for row in json.loads(Path(out).read_bytes())["rows"] if only not in row["contest"]]
         file.write(json.dumps(results | {"rows": rows}, indent=1).encode() + b"\n")
 
 
