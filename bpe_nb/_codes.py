@@ -25,7 +25,7 @@ from ._engine.backends import Switch, look_ahead
 from ._jobs.characters import learn_over_characters, line_blocks
 from ._model.alphabets import Characters
 from ._model.model import FrozenList, Model, TokenPair
-from ._text.documents import Documents, Texts
+from ._text.documents import BLOCK_BYTES, Block, Documents, Texts
 from ._text.splitting import AT_SPACES
 from .stages.dropout import DropoutSampler, sampler_for
 from .stages.text import Text, to_bytes, to_text
@@ -79,11 +79,11 @@ class Codes:
         return Switch(self.engine, "segment", lambda backend: backend.segmenter(model))
 
     def _segmented(
-        self, documents: Documents, separator: str, sampler: DropoutSampler | None, progress: bool | None
+        self, text: Iterable[Block], separator: str, sampler: DropoutSampler | None
     ) -> Iterator[bytes]:
         if re.search(rb"[\r\n]", joint := to_bytes(separator) + b" "):
             raise ValueError("the separator cannot hold a line end")
-        n_bytes, text = look_ahead(line_blocks(documents, Run(self.engine, progress=progress)))
+        n_bytes, text = look_ahead(text)
         segmenter = self._switch.after(n_bytes)
         return (segmenter.segment(block.data, joint, sampler) for block in text)
 
@@ -94,8 +94,9 @@ class Codes:
 
         `dropout` is the probability that a merge is passed over at each step; `seed` fixes the outcome.
         """
-        parts = self._segmented(Documents.of(to_bytes(text)), separator, sampler_for(dropout, seed), False)
-        return to_text(b"".join(parts))
+        is_short = len(data := to_bytes(text)) <= BLOCK_BYTES
+        lines = [Block(data, [])] if is_short else line_blocks(Documents.of(data), Run(progress=False))
+        return to_text(b"".join(self._segmented(lines, separator, sampler_for(dropout, seed))))
 
     @suggesting_options
     def segment_file(
@@ -121,10 +122,9 @@ class Codes:
         The options from `format` on are those of `Corpus`.
         """
         corpus, seed = corpus_and_seed(path, locals() | {"separator": UNSET}, is_random=dropout is not None)
+        lines = line_blocks(Documents.of(corpus), Run(self.engine, progress=progress))
         with open_output(out, files_of(corpus)) as file:
-            file.writelines(
-                self._segmented(Documents.of(corpus), separator, sampler_for(dropout, seed), progress)
-            )
+            file.writelines(self._segmented(lines, separator, sampler_for(dropout, seed)))
 
     def save(self, path: PathName) -> None:
         "Write a codes file that subword-nmt reads. If that fails, a file already at `path` stays whole."

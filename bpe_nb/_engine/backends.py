@@ -63,9 +63,8 @@ def is_on_disk(job: str) -> bool:
 
 def backend_for(engine: str, job: str, n_bytes: int) -> Backend:
     "The backend for a `job` of about `n_bytes`."
-    is_worth_it = n_bytes >= WORTH_COMPILING or (
-        engine == "auto" and n_bytes >= WORTH_LOADING and is_on_disk(job)
-    )
+    least = WORTH_LOADING // 10 if "bpe_nb._engine.compiled" in sys.modules else WORTH_LOADING
+    is_worth_it = n_bytes >= WORTH_COMPILING or (engine == "auto" and n_bytes >= least and is_on_disk(job))
     if engine == "plain" or (engine == "auto" and not is_worth_it):
         return Plain
     with IMPORTING:
