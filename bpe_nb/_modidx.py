@@ -1025,6 +1025,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'bpe_nb._jobs.cluster._run': ('internals/jobs/cluster.html#_run', 'bpe_nb/_jobs/cluster.py'),
                                       'bpe_nb._jobs.cluster._seen': ('internals/jobs/cluster.html#_seen', 'bpe_nb/_jobs/cluster.py'),
                                       'bpe_nb._jobs.cluster.batches': ('internals/jobs/cluster.html#batches', 'bpe_nb/_jobs/cluster.py'),
+                                      'bpe_nb._jobs.cluster.check_client': ( 'internals/jobs/cluster.html#check_client',
+                                                                             'bpe_nb/_jobs/cluster.py'),
                                       'bpe_nb._jobs.cluster.cluster_map': ( 'internals/jobs/cluster.html#cluster_map',
                                                                             'bpe_nb/_jobs/cluster.py'),
                                       'bpe_nb._jobs.cluster.connected': ( 'internals/jobs/cluster.html#connected',

@@ -102,6 +102,12 @@ def test_a_new_pickle_names_only_what_is_public(name, monkeypatch):
     assert type(PublicOnly(io.BytesIO(pickle.dumps(thing))).load()) is type(thing)
 
 
+@pytest.mark.parametrize("name", ["vocab", "merges", "special_tokens"])
+def test_a_pickled_attribute_names_nothing_private(name):
+    value = getattr(bpe_nb.train(TEXT, 260, special_tokens=["<s>"]), name)
+    assert PublicOnly(io.BytesIO(pickle.dumps(value))).load() == value
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
     os.chdir(DATA)

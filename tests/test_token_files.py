@@ -316,3 +316,9 @@ def test_encoding_and_decoding_run_in_flat_memory(tokenizer):
 
     tokenizer.decode_bytes(tokenizer.encode(text))  # Start-up is not part of either measurement.
     assert peak(24_000_000) < peak(6_000_000) + 4_000_000
+
+
+def test_a_wrong_client_is_refused_before_the_folder_is_made(tokenizer):
+    with pytest.raises(TypeError, match="client must be a Dask Client"):
+        tokenizer.encode_files(bpe_nb.Corpus.from_documents("low"), "never", client=8786)
+    assert not os.path.exists("never")

@@ -20,7 +20,6 @@ from .._basics.writing import atomic_write, neighbour
 from .gpt2 import gpt2_files
 from .huggingface import huggingface_files
 from .ranks import checked_ranks, write_ranks
-from .ranks import to_tiktoken as to_tiktoken
 from .._model.model import Model
 from ..stages.text import to_bytes
 

@@ -33,7 +33,7 @@ from .._corpus.reading import report_reading
 from .._corpus.rows import ReadingLog
 from .._engine.plain import Encoded
 from .._formats.native import fingerprint
-from .cluster import batches, cluster_map, connected, workers_can_read
+from .cluster import batches, check_client, cluster_map, connected, workers_can_read
 from .ids import Ids, write_binary
 from bpe_nb._jobs.shard_folders import (
     FORMAT,
@@ -338,6 +338,7 @@ def encode_files(
         "ids_after_document": layout.after,
     }
     job = ShardJob(layout, Path(os.path.abspath(folder)), settings)
+    check_client(run)
     os.makedirs(folder, exist_ok=True)
     _run(job, _without_outputs(corpus, job.folder), run)
     return TokenFiles(folder)

@@ -37,7 +37,7 @@ class FrozenDict(dict[K, V]):
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (dict(self),)
+        return dict, (dict(self),)  # A copy or a pickle is an ordinary one, and names no class of ours.
 
 
 class FrozenList(list[V]):
@@ -45,7 +45,7 @@ class FrozenList(list[V]):
     append = clear = extend = insert = pop = remove = reverse = sort = _refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (list(self),)
+        return list, (list(self),)
 
 # %% ../../nbs/internals/model/model.ipynb #2e8a80b2
 def _checked_vocab(vocab: Mapping[int, bytes]) -> FrozenDict[int, bytes]:
