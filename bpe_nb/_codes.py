@@ -17,7 +17,7 @@ from ._basics.fields import brief, read_whole_text
 from ._basics.interface import UNSET, offered_by, suggesting_options
 from ._basics.lazy import cached_property
 from ._basics.messages import naming
-from ._basics.running import Run
+from ._basics.running import Run, checked_engine
 from ._basics.writing import PathName, atomic_write, open_output
 from ._corpus.corpus import Corpus, corpus_and_seed, files_of
 from ._corpus.sources import Paths
@@ -56,7 +56,7 @@ class Codes:
     engine: str = field(default="auto", compare=False)
 
     def __post_init__(self) -> None:
-        Run(self.engine)
+        checked_engine(self.engine)
         if self.version not in ("0.1", "0.2"):
             raise ValueError(
                 f"codes of version {brief(self.version)} are not supported, only '0.1' and '0.2'"
@@ -199,6 +199,6 @@ def _parse(text: str) -> tuple[list[tuple[str, str]], str]:
 
 def load_codes(path: str | os.PathLike[str], *, engine: str = "auto") -> Codes:
     "Read a subword-nmt codes file of version 0.1 or 0.2."
-    Run(engine)
+    checked_engine(engine)
     with naming(os.fspath(path)):
         return Codes(*_parse(read_whole_text(Path(path))), engine)

@@ -69,6 +69,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'bpe_nb._basics.running._tqdm': ( 'internals/basics/running.html#_tqdm',
                                                                           'bpe_nb/_basics/running.py'),
                                         'bpe_nb._basics.running.bar': ('internals/basics/running.html#bar', 'bpe_nb/_basics/running.py'),
+                                        'bpe_nb._basics.running.checked_engine': ( 'internals/basics/running.html#checked_engine',
+                                                                                   'bpe_nb/_basics/running.py'),
                                         'bpe_nb._basics.running.in_threads': ( 'internals/basics/running.html#in_threads',
                                                                                'bpe_nb/_basics/running.py'),
                                         'bpe_nb._basics.running.interruptible': ( 'internals/basics/running.html#interruptible',

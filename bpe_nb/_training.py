@@ -109,7 +109,7 @@ def count_files(
     corpus, run = as_corpus(paths, locals()), Run(engine, workers, progress, client)
     return count(corpus, splitter_for(corpus, pattern, special_tokens), run, max_words)
 
-
+# %% ../nbs/internals/training.ipynb #e756a5a8
 @suggesting_options
 def train_files(
     paths: Paths | Corpus,

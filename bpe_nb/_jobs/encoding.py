@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .._basics.running import Run
+from .._basics.running import checked_engine
 from .._engine.backends import Switch, look_ahead
 from .._engine.plain import Encoded
 from .._model.model import Model
@@ -26,7 +26,7 @@ from ..stages.encoding import decode_bytes
 # %% ../../nbs/internals/jobs/encoding.ipynb #28f05b5d
 class Encoder:
     def __init__(self, model: Model, engine: str) -> None:
-        self.model, self.engine = model, Run(engine).engine
+        self.model, self.engine = model, checked_engine(engine)
         self.switch = Switch(engine, "encode", lambda backend: backend.encoder(model), call_bytes=250)
 
     def __reduce__(self) -> tuple[Any, ...]:
