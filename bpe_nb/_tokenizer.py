@@ -18,7 +18,6 @@ from ._basics.interface import UNSET, offered_by, suggesting_options
 from ._basics.lazy import IMPORTING, cached_property
 from ._basics.messages import warn_unused
 from ._basics.running import Run, resolve_workers
-from ._basics.unicode import characters
 from ._basics.utf8 import Text, to_bytes
 from ._basics.writing import PathName
 from ._corpus.corpus import Corpus, as_corpus, corpus_and_seed
@@ -230,9 +229,7 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int]) -> str:
         "Like `decode_bytes`, as text. Broken UTF-8 becomes U+FFFD."
-        if self._decoder.by_byte:
-            return self._decoder.readable(characters(self._decoder.decode(ids)))
-        return self._decoder.decode(ids).decode("utf-8", "replace")
+        return self._decoder.text(ids)
 
     def decoder(self) -> StreamDecoder:
         "A decoder for ids that arrive one by one: `feed` returns whole characters only, and `flush` ends it."

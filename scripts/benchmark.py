@@ -1,11 +1,11 @@
 """Timing the library beside its peers.
 
-make bench CORPORA="prose.txt code.txt"
+make bench
+make bench CORPORA="stdlib mine.txt"
 
-This installs the peers in an environment of their own, times every job on your files, and writes the
-figures that the speed chapter charts. Without files it uses the source of Python's standard library. It
-downloads GPT-2's vocabulary, runs on Linux and macOS, and wants a machine that is otherwise idle. It is no
-part of the tests: a timing cannot pass or fail.
+This installs the peers in an environment of their own, fetches four corpora and six tokenizers, times every
+job, and writes the figures that the speed chapter charts. It takes half an hour, runs on Linux and macOS, and
+wants a machine that is otherwise idle. It is no part of the tests: a timing cannot pass or fail.
 """
 
 import json
@@ -13,21 +13,20 @@ import os
 import platform
 import random
 import re
-import shutil
 import statistics
 import subprocess
 import sys
-import sysconfig
 import time
 import warnings
 from collections.abc import Iterator
-from importlib import import_module, metadata, util
+from importlib import metadata, util
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import click
 import contestants
+import materials
 
 from bpe_nb._basics.running import resolve_workers
 from bpe_nb._basics.writing import atomic_write
@@ -36,37 +35,36 @@ from bpe_nb._basics.writing import atomic_write
 # Each run is a new process, so that its peak memory is its own. It first does the job on a few megabytes of
 # nonsense. That leaves every library's start-up out of the time, and puts nothing useful in any cache of
 # words. Start-up is measured apart, below.
-def run_here(job: str, who: str, corpus: str, folder: str, options: dict[str, Any]) -> None:
-    "Do one job in this process, and print its seconds, peak MiB and result."
-    import resource
-
+def run_here(job: str, who: str, corpus: Path, folder: Path, **options: Any) -> list[float]:
+    "Do one job in this process, and return its seconds and its result."
     warnings.simplefilter("ignore")
     prepare = getattr(contestants, job)
-    if who not in ("obvious", "plain"):
-        prepare(who, Path(folder, "warm-up.txt"), Path(folder), **options)()
-    work = prepare(who, Path(corpus), Path(folder), **options)
+    if who not in ("obvious", "plain") and job != "train_pieces":
+        prepare(who, folder / "warm-up.txt", folder, **options)()
+    elif who == "bpe_nb":
+        contestants.train(who, folder / "warm-up.txt", folder)()
+    work = prepare(who, corpus, folder, **options)
     start = time.perf_counter()
     result = work()
-    seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10)
-    print(json.dumps([seconds, peak, result]))
+    return [time.perf_counter() - start, result]
 
 
-HERE = {"PYTHONPATH": str(Path(__file__).resolve().parent)}
-
-
-def _python(code: str, **variables: str) -> str:
-    done = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | HERE | variables
+def _python(code: str, **variables: str) -> tuple[float, str]:
+    "How long a process takes to run `code`, and what it prints."
+    environment, start = (
+        os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parent)},
+        time.perf_counter(),
     )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, env=environment | variables)
     if done.returncode:
-        raise click.ClickException(f"a run failed:\n{done.stderr}")
-    return done.stdout
+        raise click.ClickException(f"a run failed: {done.stderr.decode().strip().splitlines()[-1:]}")
+    return time.perf_counter() - start, done.stdout.decode()
 
 
 # A *contest* is one job on one corpus. Its entrants take turns, so that a slow spell of the machine falls on
-# them all, and each one's median counts. A peer that is not installed is left out. Entrants with the same
-# options must agree on the result.
+# them all, and each one's median counts. A whole script first runs once off the clock, so that what it keeps
+# on disk counts. A peer is left out if it is not installed, fails, or gives another result than the first
+# entrant with the same options.
 class Contest(NamedTuple):
     name: str
     job: str
@@ -74,27 +72,44 @@ class Contest(NamedTuple):
     entrants: dict[str, tuple[str, dict[str, Any]]]  # label -> who, options
 
 
+def _run_once(contest: Contest, label: str, folder: Path) -> tuple[float, float, int]:
+    "The seconds, the peak MiB and the result of one run."
+    who, options = contest.entrants[label]
+    arguments = f"{who!r}, Path({str(contest.corpus)!r}), Path({str(folder)!r}), **{options!r}"
+    code = f"from benchmark import run_here; found = run_here({contest.job!r}, {arguments})"
+    if contest.job == "script":
+        code = f"from contestants import script; found = 0, script({arguments})"
+    peak = "resource.getrusage(resource.RUSAGE_SELF).ru_maxrss"
+    whole, printed = _python(f"import resource; from pathlib import Path; {code}; print(*found, {peak})")
+    seconds, result, size = printed.split()[-3:]
+    return float(seconds) or whole, int(size) / 2 ** (20 if sys.platform == "darwin" else 10), int(result)
+
+
 def run_contest(contest: Contest, folder: Path, n_runs: int) -> Iterator[dict[str, Any]]:
-    present = [
-        label
+    runs: dict[str, list[tuple[float, float, int]]] = {
+        label: []
         for label, (who, _) in contest.entrants.items()
         if who in ("obvious", "plain") or util.find_spec(who)
-    ]
-    runs: dict[str, list[list[float]]] = {label: [] for label in present}
-    for label in present * n_runs:
-        if sum(seconds for seconds, _, _ in runs[label]) < 60:  # one run of a slow entrant tells enough
-            who, options = contest.entrants[label]
-            arguments = contest.job, who, str(contest.corpus), str(folder), options
-            printed = _python(f"from benchmark import run_here; run_here{arguments!r}")
-            runs[label].append(json.loads(printed.splitlines()[-1]))
-    agreed: dict[str, float] = {}
+    }
+    agreed: dict[str, int] = {}
+    n_untimed = int(contest.job == "script")
+    for label in [*runs] * (n_untimed + n_runs):
+        if label not in runs or sum(seconds for seconds, _, _ in runs[label]) > 10 * n_runs:
+            continue
+        if runs[label][n_untimed:] and runs[label][-1][0] > 3 * max(next(iter(runs.values()))[-1][0], 1):
+            continue  # One run of a slow entrant tells enough.
+        try:
+            runs[label].append(run := _run_once(contest, label, folder))
+            if (expected := agreed.setdefault(repr(contest.entrants[label][1]), run[2])) != run[2]:
+                raise click.ClickException(f"its result is {run[2]:,}, not {expected:,}")
+        except click.ClickException as error:
+            if contest.entrants[label][0] == "bpe_nb":
+                raise
+            click.echo(f"{contest.name} on {contest.corpus.stem}: {label} is left out, since {error}")
+            del runs[label]
     for label, rows in runs.items():
-        seconds, peak, result = map(statistics.median, zip(*rows))
-        if agreed.setdefault(repr(contest.entrants[label][1]), result) != result:
-            raise click.ClickException(
-                f"in {contest.name!r} on {contest.corpus.name}, {label} disagrees with the others"
-            )
-        figures = {"seconds": round(seconds, 4), "peak_mib": round(peak), "runs": len(rows)}
+        seconds, peak, _ = map(statistics.median, zip(*rows[n_untimed:]))
+        figures = {"seconds": round(seconds, 4), "peak_mib": round(peak), "runs": len(rows) - n_untimed}
         yield {
             "contest": contest.name,
             "corpus": contest.corpus.stem,
@@ -107,9 +122,9 @@ def run_contest(contest: Contest, folder: Path, n_runs: int) -> Iterator[dict[st
 # corpus only, and some of a sample of it. A contest sets either several libraries against each other, or our
 # own against itself with one option varied. These three helpers cut the samples and list the entrants for
 # each sort.
-def _sample(corpus: Path, n_characters: int, out: Path) -> Path:
-    with open(corpus, encoding="utf-8", newline="") as file:
-        out.write_bytes(file.read(n_characters).encode())
+def _sample(corpus: Path, n_bytes: int, out: Path) -> Path:
+    with open(corpus, "rb") as file:
+        out.write_bytes(file.read(n_bytes).decode(errors="ignore").encode())
     return out
 
 
@@ -125,21 +140,36 @@ def _varying(option: str, *values: Any) -> dict[str, tuple[str, dict[str, Any]]]
 # by every trainer from the first in the book to the fastest peer. For classic BPE we first reduce all white
 # space within a line to single spaces, because subword-nmt learns slightly wrong merges from words with
 # tabs in them, and the two would then not be doing the same work.
+ENCODERS = {
+    ".json": ("bpe_nb", "gigatoken", "tokenizers", "fastokens", "tokie"),
+    ".tiktoken": ("bpe_nb", "gigatoken", "tiktoken"),
+    ".model": ("bpe_nb", "gigatoken", "sentencepiece"),
+}
+
+
 def programme(corpora: list[Path], folder: Path) -> Iterator[Contest]:
+    models, first = materials.fetch_models(folder), corpora[0]
+    encoders = {name: _among(*ENCODERS[Path(file).suffix], model=file) for name, file in models.items()}
     for corpus in corpora:
-        yield Contest("train", "train", corpus, _among("bpe_nb", "gigatoken", "rustbpe"))
-        yield Contest("encode", "encode", corpus, _among("bpe_nb", "gigatoken", "tokenizers", "tiktoken"))
-    first = corpora[0]
-    small = _sample(first, 2_000_000, folder / f"start of {first.name}")
-    yield Contest(
-        "ladder", "train", small, _among("obvious", "plain", "rustbpe", "gigatoken", "bpe_nb", size=1000)
-    )
-    for job in ("count", "encode"):
-        yield Contest(
-            f"{job} by pattern", job, first, _varying("pattern", "gpt2", "cl100k", "o200k", "llama3", "qwen")
-        )
-        for corpus in corpora:
+        yield Contest("train GPT-2", "train", corpus, _among("bpe_nb", "gigatoken", "rustbpe"))
+        yield Contest("encode GPT-2", "encode", corpus, encoders["GPT-2"])
+        for job in ("count", "encode"):
             yield Contest(f"{job} by workers", job, corpus, _varying("workers", 1, 2))
+        part = _sample(corpus, 100_000_000, folder / f"{corpus.stem}.txt")
+        yield Contest(
+            "train nanochat", "train", part, _among("bpe_nb", "rustbpe", pattern=contestants.NANOCHAT)
+        )
+        for name in list(models)[1:]:
+            yield Contest(f"encode {name}", "encode", part, encoders[name])
+    for label, n_bytes in {"1 kB": 10**3, "1 MB": 10**6, "10 MB": 10**7}.items():
+        part = _sample(first, n_bytes, folder / f"{label}.txt")
+        for name in ("GPT-2", "o200k"):
+            yield Contest(f"script {name}", "script", part, encoders[name])
+    small = _sample(first, 2_000_000, folder / f"start of {first.name}")
+    ladder = _among("bpe_nb", "gigatoken", "rustbpe", "plain", "obvious", size=1000)
+    yield Contest("ladder", "train", small, ladder)
+    part = _sample(first, 20_000_000, folder / f"20 MB of {first.name}")
+    yield Contest("train_pieces", "train_pieces", part, _among("bpe_nb", "sentencepiece"))
     for call in ("encode_line", "encode_batch", "decode", "decode_line"):
         yield Contest(call, "calls", first, _among("bpe_nb", "tiktoken", call=call))
     yield Contest("train by size", "train", first, _varying("size", 32_000, 256_000))
@@ -150,31 +180,25 @@ def programme(corpora: list[Path], folder: Path) -> Iterator[Contest]:
         yield Contest(job, job, spaced, _among("bpe_nb", "subword_nmt"))
 
 
-# We time whole processes: one that does nothing, one that imports what training and encoding need, and one
-# that puts the whole compiled engine to a tiny job, first with an empty cache and then again. A figure
+# Some costs come once on a machine. We time them in whole processes that start with an empty cache. A figure
 # means little without the machine and the versions behind it, so those are recorded beside the times.
-def start_up(folder: Path) -> dict[str, float]:
-    job = (
-        "import bpe_nb as b; s = 'é ab' * 9999; t = b.train(s, 258, engine='compiled'); t.decode(t.encode(s))"
-    )
+def first_times(folder: Path) -> dict[str, float]:
     steps = {
-        "python": "",
-        "import": "from bpe_nb import Tokenizer, train, load",
-        "compile": job,
-        "cached": job,
+        "load": f"import bpe_nb; bpe_nb.load({str(folder / 'o200k.tiktoken')!r}).encode('a')",
+        "train": "import bpe_nb; bpe_nb.train('a ab', 257, engine='compiled')",
+        "encode": "import bpe_nb; bpe_nb.Tokenizer({0: b'a'}, [], engine='compiled').encode('a')",
+        "compile": "from bpe_nb._cli.main import main; main(['compile'])",
     }
-    seconds = {}
-    for name, code in steps.items():
-        start = time.perf_counter()
-        _python(code, NUMBA_CACHE_DIR=str(folder / "kernels"))
-        seconds[name] = round(time.perf_counter() - start, 3)
-    return seconds
+    return {
+        name: round(_python(code, NUMBA_CACHE_DIR=str(folder / name))[0], 2) for name, code in steps.items()
+    }
 
 
 def machine() -> dict[str, Any]:
     listing = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
-    packages = ("bpe_nb", "numba", "numpy", "gigatoken", "rustbpe", "tiktoken", "tokenizers", "subword_nmt")
+    peers = sorted({"rustbpe", "subword_nmt"}.union(*ENCODERS.values()) - {"bpe_nb"})
+    packages = ("bpe_nb", "numba", "numpy", *peers)
     versions = {name: metadata.version(name) for name in packages if util.find_spec(name)}
     processor = f"{model[1] if model else platform.processor()} ({platform.machine()})"
     return {
@@ -187,41 +211,36 @@ def machine() -> dict[str, Any]:
 # The warm-up text is made of 500 invented words, one letter of them outside ASCII so that every kernel gets
 # loaded. Figures are printed as they come, and the file is written only when all are in, so a run that is
 # interrupted leaves the earlier results as they were. With `--only`, the file's other contests are kept.
-def _standard_library(out: Path) -> Path:
-    root = Path(sysconfig.get_path("stdlib"))
-    sources = [path for path in sorted(root.rglob("*.py")) if "site-packages" not in path.parts]
-    out.write_bytes(contestants.END.join(path.read_text("utf-8", "replace") for path in sources).encode())
-    return out
-
-
 @click.command()
-@click.argument("corpora", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("corpora", nargs=-1)
 @click.option(
     "--out", required=True, type=click.Path(dir_okay=False), help="Where to write the figures, as JSON."
 )
-@click.option("--runs", default=3, type=click.IntRange(1), show_default=True, help="Runs for each median.")
+@click.option("--runs", default=5, type=click.IntRange(1), show_default=True, help="Runs for each median.")
 @click.option("--only", default="", help="Rerun only the contests whose name holds this text.")
-def benchmark(corpora: tuple[Path, ...], out: str, runs: int, only: str) -> None:
-    "Time bpe_nb and the installed peers on CORPORA: UTF-8 files with <|endoftext|> between documents."
+def benchmark(corpora: tuple[str, ...], out: str, runs: int, only: str) -> None:
+    """Time bpe_nb and the installed peers on CORPORA.
+
+    Each is prose, multilingual, code or stdlib (by default all four), or a UTF-8 file with <|endoftext|>
+    between its documents.
+    """
+    files = [materials.corpus_file(name) for name in corpora or materials.CORPORA]
     with TemporaryDirectory() as name, atomic_write(out) as file:
         folder, rng, rows = Path(name), random.Random(0), []
-        shutil.copy(
-            import_module("huggingface_hub").hf_hub_download("openai-community/gpt2", "tokenizer.json"),
-            folder,
-        )
         words = ["".join(rng.choices("zqjxé", k=rng.randint(3, 9))) for _ in range(500)]
         lines = (
             " ".join(rng.choices(words, k=8)) + ("\n" if i % 50 else contestants.END) for i in range(70_000)
         )
         (folder / "warm-up.txt").write_bytes("".join(lines).encode())
-        results = machine() | {"start_up": start_up(folder)}
-        for contest in programme(list(corpora) or [_standard_library(folder / "stdlib.txt")], folder):
+        _python("from bpe_nb._engine.backends import prepare; prepare()")
+        for contest in programme(files, folder):
             for row in run_contest(contest, folder, runs) if only in contest.name else ():
                 click.echo("{contest:18}{corpus:18}{who:12}{seconds:9.3f} s{peak_mib:7} MiB".format(**row))
                 rows.append(row)
         if only and os.path.exists(out):
             rows += [row for row in json.loads(Path(out).read_bytes())["rows"] if only not in row["contest"]]
-        file.write(json.dumps(results | {"rows": rows}, indent=1).encode() + b"\n")
+        results = machine() | {"first_times": first_times(folder), "rows": rows}
+        file.write(json.dumps(results, indent=1).encode() + b"\n")
 
 
 if __name__ == "__main__":

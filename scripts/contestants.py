@@ -1,8 +1,7 @@
 """Each job, as each library would do it.
 
-The benchmark times the same jobs in several libraries. This notebook holds the jobs, so that anyone can
-check that each library is used fairly. The peers are optional, and are imported only here, when a job that
-needs them is run.
+The benchmark times the same jobs in several libraries. This file holds the jobs, so that anyone can
+check that each library is used fairly. A library is imported only when a job needs it, ours included.
 """
 
 import io
@@ -13,15 +12,18 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import bpe_nb
-
 END = "<|endoftext|>"
+# The pattern of Andrej Karpathy's nanochat stands for any regex that is not one of our named ones.
+NANOCHAT = (
+    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}{1,2}"
+    r"| ?[^\s\p{L}\p{N}]++[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+"
+)
 Work = Callable[[], int]
 
 
 # A contestant is a function that gets ready, off the clock, and returns the work to be timed. That work
 # returns a number, such as how many ids it made, on which all contestants must agree. Each is given the
-# corpus, and a folder that holds GPT-2's `tokenizer.json` and any output.
+# corpus, and a folder that holds the tokenizers' files and any output.
 #
 # A corpus is UTF-8 text whose documents are separated by `<|endoftext|>`. Peers that cannot read such a
 # file are fed its documents from Python.
@@ -34,27 +36,48 @@ def documents(path: Path) -> Iterator[str]:
     yield unfinished
 
 
-def _gpt2(folder: Path, pattern: str = "gpt2") -> "bpe_nb.Tokenizer":
-    loaded = bpe_nb.load(folder / "tokenizer.json")
-    return bpe_nb.Tokenizer(loaded.vocab, loaded.merges, [END], pattern=pattern)
-
-
-def _peer_encoder(who: str, folder: Path) -> Any:
-    if who == "tiktoken":
-        return _gpt2(folder).to_tiktoken()
-    tokenizer = import_module(who).Tokenizer.from_file(str(folder / "tokenizer.json"))
+def _load(who: str, file: Path) -> Any:
+    library, name = import_module(who), str(file)
+    if who == "bpe_nb":
+        return library.load(name)
+    if who == "sentencepiece":
+        return library.SentencePieceProcessor(model_file=name)
+    if who == "tiktoken":  # It knows a vocabulary by its address, and we hand it the file instead.
+        known: Any = import_module("tiktoken_ext.openai_public")
+        known.load_tiktoken_bpe = lambda *_, **__: import_module("tiktoken.load").load_tiktoken_bpe(name)
+        return library.Encoding(**known.o200k_base())
+    if who == "gigatoken":
+        readers = {
+            ".tiktoken": library.Tokenizer.from_tiktoken,
+            ".model": library.Tokenizer.from_sentencepiece,
+        }
+        return readers.get(file.suffix, library.Tokenizer)(name)
+    tokenizer = library.Tokenizer.from_json(name) if who == "tokie" else library.Tokenizer.from_file(name)
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
-# From a file to a vocabulary, under GPT-2's pattern. `obvious` is the trainer of the merging chapter,
+def _n_ids(who: str, tokenizer: Any, texts: list[str]) -> int:
+    "Encode `texts` in the quickest way that the library has."
+    if who == "tokie":
+        return len(tokenizer.encode_batch_flat(texts, add_special_tokens=False)[0])
+    if who in ("tokenizers", "fastokens"):
+        batch = tokenizer.encode_batch(texts, add_special_tokens=False)
+    elif who == "tiktoken":
+        batch = tokenizer.encode_ordinary_batch(texts)
+    else:
+        batch = tokenizer.encode(texts) if who == "sentencepiece" else map(tokenizer.encode, texts)
+    return sum(map(len, batch))
+
+
+# From a file to a vocabulary. `obvious` is the trainer of the merging chapter,
 # and `plain` is the library's without compiled code.
-def train(who: str, path: Path, folder: Path, size: int = 32_000) -> Work:
-    from bpe_nb import stages
+def train(who: str, path: Path, folder: Path, size: int = 32_000, pattern: str = "gpt2") -> Work:
+    from bpe_nb import stages, train_files
     from bpe_nb._text.regexes import PATTERNS
 
     def ours() -> int:
         engine = "plain" if who == "plain" else "compiled"
-        return len(bpe_nb.train_files(path, size, special_tokens=[END], engine=engine).vocab)
+        return len(train_files(path, size, special_tokens=[END], pattern=pattern, engine=engine).vocab)
 
     def obvious() -> int:
         counts = stages.count_words(path.read_bytes().decode(errors="replace"), special_tokens=[END])
@@ -66,37 +89,61 @@ def train(who: str, path: Path, folder: Path, size: int = 32_000) -> Work:
 
     def rustbpe() -> int:
         peer = import_module(who).Tokenizer()
-        peer.train_from_iterator(documents(path), size, buffer_size=256, pattern=PATTERNS["gpt2"])
+        peer.train_from_iterator(
+            documents(path), size, buffer_size=256, pattern=PATTERNS.get(pattern, pattern)
+        )
         return int(peer.vocab_size)
 
     return {"obvious": obvious, "gigatoken": gigatoken, "rustbpe": rustbpe}.get(who, ours)
 
 
-def count(who: str, path: Path, folder: Path, pattern: str = "gpt2", workers: int | None = None) -> Work:
-    return lambda: len(bpe_nb.count_files(path, pattern=pattern, workers=workers, engine="compiled"))
-
-
-# From a file to ids, with GPT-2's vocabulary. Only `bpe_nb` also writes them to disk. It keeps the
-# separators as ids and the peers drop them, so we leave them out of its number.
-def encode(who: str, path: Path, folder: Path, pattern: str = "gpt2", workers: int | None = None) -> Work:
+# SentencePiece's kind of vocabulary, from the lines of a file, with the settings of Llama's.
+def train_pieces(who: str, path: Path, folder: Path) -> Work:
+    library = import_module(who)
+    lines = [line for text in documents(path) for line in text.split("\n") if 0 < len(line.encode()) <= 4192]
     if who == "bpe_nb":
-        ours, out, n_separators = (
-            _gpt2(folder, pattern),
-            folder / "ids.bin",
-            sum(1 for _ in documents(path)) - 1,
+        return lambda: len(library.train(lines, 16_000, alphabet="characters", engine="compiled").vocab)
+
+    def work() -> int:
+        library.SentencePieceTrainer.train(
+            sentence_iterator=iter(lines),
+            model_writer=(model := io.BytesIO()),
+            model_type="bpe",
+            vocab_size=16_000,
+            normalization_rule_name="identity",
+            remove_extra_whitespaces=False,
+            character_coverage=0.99995,
+            byte_fallback=True,
+            split_digits=True,
+            allow_whitespace_only_pieces=True,
+            num_threads=os.cpu_count(),
+            minloglevel=2,
         )
-        out.unlink(missing_ok=True)
-        return lambda: ours.encode_file(path, out, workers=workers) - n_separators
+        return len(library.SentencePieceProcessor(model_proto=model.getvalue()))
+
+    return work
+
+
+def count(who: str, path: Path, folder: Path, workers: int) -> Work:
+    return lambda: len(import_module(who).count_files(path, workers=workers, engine="compiled"))
+
+
+# From a file to ids. Only `bpe_nb` also writes them to disk.
+def encode(who: str, path: Path, folder: Path, model: str = "GPT-2.json", workers: int | None = None) -> Work:
+    tokenizer, rest = _load(who, folder / model), documents(path)
+    if who == "bpe_nb":
+        (out := folder / "ids.bin").unlink(missing_ok=True)
+        return lambda: int(tokenizer.encode_file(path, out, separator=END, workers=workers))
     if who == "gigatoken":
-        peer, awkward = import_module(who), import_module("awkward")
-        theirs = peer.Tokenizer(str(folder / "tokenizer.json"))
-        source = peer.TextFileSource([str(path)], separator=END.encode())
-        return lambda: int(awkward.sum(awkward.num(theirs.encode_files(source))))
-    theirs, rest = _peer_encoder(who, folder), documents(path)
-    in_batch = theirs.encode_ordinary_batch if who == "tiktoken" else theirs.encode_batch
-    return lambda: sum(
-        len(ids) for batch in iter(lambda: list(islice(rest, 512)), []) for ids in in_batch(batch)
-    )
+        awkward = import_module("awkward")
+        source = import_module(who).TextFileSource([str(path)], separator=END.encode())
+        return lambda: int(awkward.sum(awkward.num(tokenizer.encode_files(source))))
+    return lambda: sum(_n_ids(who, tokenizer, batch) for batch in iter(lambda: list(islice(rest, 512)), []))
+
+
+# A whole script, which is timed from outside: it imports the library, loads a tokenizer and encodes a text.
+def script(who: str, path: Path, folder: Path, model: str) -> int:
+    return _n_ids(who, _load(who, folder / model), [path.read_bytes().decode().replace(END, "\n")])
 
 
 # An application has its text in memory. These jobs encode short lines one call at a time, encode a batch of
@@ -105,7 +152,8 @@ def encode(who: str, path: Path, folder: Path, pattern: str = "gpt2", workers: i
 def calls(who: str, path: Path, folder: Path, call: str) -> Work:
     with open(path, encoding="utf-8", newline="") as file:
         batch = file.read(20_000_000).split(END)
-    tokenizer: Any = _gpt2(folder) if who == "bpe_nb" else _peer_encoder(who, folder)
+    tokenizer = _load("bpe_nb", folder / "GPT-2.json")
+    tokenizer = tokenizer.to_tiktoken() if who == "tiktoken" else tokenizer
     if call == "encode_batch":
         return lambda: sum(map(len, tokenizer.encode_batch(batch)))
     if call == "decode":
@@ -120,9 +168,11 @@ def calls(who: str, path: Path, folder: Path, call: str) -> Work:
 
 # Learning 10,000 merges, and segmenting a file with them, beside subword-nmt.
 def learn_classic(who: str, path: Path, folder: Path) -> Work:
+    from bpe_nb import Corpus, classic
+
     def work() -> int:
         if who == "bpe_nb":
-            return len(bpe_nb.classic.learn_codes(bpe_nb.Corpus(path), 10_000).merges)
+            return len(classic.learn_codes(Corpus(path), 10_000).merges)
         with open(path, encoding="utf-8") as file:
             import_module("subword_nmt.learn_bpe").learn_bpe(file, codes := io.StringIO(), 10_000)
         return codes.getvalue().count("\n") - 1
@@ -131,7 +181,9 @@ def learn_classic(who: str, path: Path, folder: Path) -> Work:
 
 
 def segment_classic(who: str, path: Path, folder: Path) -> Work:
-    codes, out = bpe_nb.classic.learn_codes(bpe_nb.Corpus(path), 10_000), folder / "segmented.txt"
+    from bpe_nb import Corpus, classic
+
+    codes, out = classic.learn_codes(Corpus(path), 10_000), folder / "segmented.txt"
     codes.save(folder / "codes.txt")
 
     def work() -> int:

@@ -3,7 +3,6 @@
 import random
 from itertools import pairwise
 
-import numba
 import numpy as np
 import pytest
 import regex
@@ -11,7 +10,7 @@ import rustbpe
 import tiktoken
 from hypothesis import given
 from hypothesis import strategies as st
-from pipelines import words_in
+from pipelines import scanned, words_in
 
 import bpe_nb
 from bpe_nb import Tokenizer, samples
@@ -20,14 +19,14 @@ from bpe_nb._engine import counter, encoder
 from bpe_nb._engine.backends import backend_for
 from bpe_nb._engine.compiled import Compiled
 from bpe_nb._engine.plain_trainer import TIE_BREAKS
-from bpe_nb._engine.scanner import find_words, first_broken, scanner_of
+from bpe_nb._engine.scanner import first_broken
 from bpe_nb._formats.spelling import from_gpt2
 from bpe_nb._jobs.counting import count_blocks
 from bpe_nb._model.counts import add_counts
 from bpe_nb._text.documents import blocks, chunks_of
 from bpe_nb._text.patterns import NAMED, may_cut, regex_of
 from bpe_nb._text.regexes import PATTERNS, cut_words
-from bpe_nb._text.splitting import Splitter
+from bpe_nb._text.splitting import Split, Splitter
 from bpe_nb.stages.text import BYTE_TOKENS
 
 pytestmark = pytest.mark.filterwarnings("ignore:the text ran out of pairs")
@@ -44,26 +43,13 @@ awkward = st.lists(st.sampled_from([scrap.encode() for scrap in SCRAPS] + BROKEN
 patterns = st.sampled_from([*PATTERNS, None, r"\w+", r"(a)(b)?|\s*", r"(?<=a)b+|\d"])
 
 
-def scanned(data, pattern, room):
-    bounds, found = np.empty(room, np.int64), [0]
-    while found[-1] < len(data):
-        n = scan(data, found[-1], len(data), scanner_of(pattern), bounds)
-        found += bounds[1 : n + 1].tolist()
-    return [data[start:stop] for start, stop in pairwise(found)]
-
-
-@numba.njit
-def scan(data, start, stop, scanner, bounds):
-    return find_words(data, start, stop, scanner, bounds)
-
-
 @pytest.mark.parametrize("name", NAMED)
 def test_scanner_equals_regex(name):
     rng = random.Random(name)
     pieces = [scrap.encode() for scrap in SCRAPS] + BROKEN
     for size in [*range(12)] * 100 + [30_000]:
         data = b"".join(rng.choices(pieces, k=size))
-        assert scanned(data, name, rng.randint(3, 9)) == cut_words(data, regex_of(name), pin=True)
+        assert scanned(data, Split(name)) == cut_words(data, regex_of(name), pin=True)
 
 
 @pytest.mark.parametrize("name", NAMED)

@@ -298,6 +298,7 @@ LINES = {
     "extend": "extend {model} {source} --vocab-size 280 -o out/m",
     "prune": "prune {model} {source} --vocab-size 264 -o out/m",
     "truncate": "truncate {model} --vocab-size 270 -o out/m",
+    "compile": "compile {model}",
     "classic train": "classic train {source} -s 30 -o out/m",
     "classic learn": "classic learn {source} -s 20",
     "classic encode": "classic encode classic.json {source}",
@@ -360,6 +361,9 @@ def test_a_flag_of_a_command(command, monkeypatch, name, flag):
         monkeypatch.setattr(
             Corpus, "_read", lambda *it: (text_read.append(each) or each for each in real(*it))
         )
+    if name == "compile":  # It writes only to the cache, so we look at which tokenizers it prepares.
+        monkeypatch.setattr("bpe_nb._engine.backends.prepare", lambda: None)
+        monkeypatch.setattr(Tokenizer, "encode", lambda tokenizer, _: text_read.append(tokenizer))
 
     def run(source="ids.txt" if "decode" in name else "a.txt", model=None, **options):
         shutil.rmtree("out", ignore_errors=True)

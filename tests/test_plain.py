@@ -1,5 +1,6 @@
 """The parts of the plain backend: their laws, their worst cases, and other people's results."""
 
+import itertools
 import random
 from itertools import pairwise
 
@@ -17,7 +18,7 @@ from bpe_nb._engine.plain import decode_bytes
 from bpe_nb._engine.plain_merger import merge_by_rank
 from bpe_nb._engine.plain_trainer import TIE_BREAKS, Merge, incremental_merges, take_merges
 from bpe_nb._model.model import Model
-from bpe_nb._text.added_tokens import special_finder
+from bpe_nb._text.added_tokens import Spellings
 from bpe_nb._text.regexes import PATTERNS, compile_pattern, cut_words
 from bpe_nb.stages import BYTE_TOKENS, count_pairs, merge_everywhere, split_bytes, split_special
 
@@ -127,9 +128,12 @@ def test_special_tokens_are_leftmost_then_longest(text, special):
         else:
             expected[-1] += text[at]
         at += len(found) or 1
-    assert special_finder(tuple(map(str.encode, special))).split(text.encode()) == list(
-        map(str.encode, expected)
-    )
+    cuts = [
+        0,
+        *(at for span in Spellings(map(str.encode, special)).every(text.encode()) for at in span),
+        None,
+    ]
+    assert [text[start:end] for start, end in itertools.pairwise(cuts)] == expected
     assert split_special(text, special) == [piece for piece in expected if piece]
 
 

@@ -14,13 +14,14 @@ import numpy as np
 import pytest
 
 import bpe_nb
-from bpe_nb._engine.backends import KERNEL_OF_JOB, backend_for, is_on_disk
+from bpe_nb._basics import cache
+from bpe_nb._engine.backends import KERNELS_OF_JOB, is_on_disk
 from bpe_nb._engine.kernels import load8, store8
-from bpe_nb._model.counts import add_counts
+from bpe_nb._engine.merger import _enter
 
 DECODE = """
 import bpe_nb
-print(bpe_nb.Tokenizer({0: b"a", 1: b"b"}, [], engine="compiled").decode([0, 1] * 200)[:4])
+print(bpe_nb.Tokenizer({0: b"a", 1: b"b"}, [], engine="compiled").decode([0, 1] * 400)[:4])
 """
 
 
@@ -53,10 +54,14 @@ def test_a_compile_is_announced_kept_and_never_stale(tmp_path):
     first, second = (python(DECODE, tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache") for _ in range(2))
     assert (first.stdout, first.stderr.count("compiling")) == ("abab\n", 1)
     assert (second.stdout, second.stderr) == ("abab\n", "")
+    python(
+        DECODE + "import sys; assert 'numba' not in sys.modules", tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache"
+    )
 
     helpers = tmp_path / "bpe_nb" / "_engine" / "kernels.py"  # not the file of the kernel that is kept
     helpers.write_text(
-        helpers.read_text("utf-8").replace("(array, at, value)", "(array, at, value + 2)"), "utf-8"
+        helpers.read_text("utf-8").replace("_store8(array, at, value)", "_store8(array, at, value + 2)"),
+        "utf-8",
     )
     assert python(DECODE, tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache").stdout == "cdcd\n"
 
@@ -69,6 +74,19 @@ def test_bounds_checking_reaches_the_intrinsics():
     for at in (3, -1):
         with pytest.raises(IndexError):
             store(ids, at)
+
+
+def test_bounds_checking_reaches_linked_code():
+    with pytest.raises(IndexError):
+        _enter(np.full(1, -1)[:0], np.zeros((1, 4), np.int64))
+
+
+@pytest.mark.parametrize("broken", ["object_code", "link"])
+def test_numba_takes_over_where_linking_fails(tmp_path, broken):
+    code = f"from bpe_nb._engine import linking; linking.{broken} = None" + DECODE
+    first, second = (python(code, NUMBA_CACHE_DIR=tmp_path) for _ in range(2))
+    assert (first.stdout, first.stderr.count("compiling")) == ("abab\n", 1)
+    assert (second.stdout, second.stderr) == ("abab\n", "")
 
 
 def test_the_engine_runs_with_nowhere_to_keep_it(tmp_path):
@@ -107,7 +125,7 @@ def test_a_damaged_kernel_is_compiled_again(tmp_path, damage):
 
 @posix_only
 def test_a_kernel_that_cannot_be_saved_still_runs(tmp_path):
-    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))"
+    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))"
     assert python(full + DECODE, NUMBA_CACHE_DIR=tmp_path, PYTHONDONTWRITEBYTECODE=1).stdout == "abab\n"
     assert not list(filter(Path.is_file, tmp_path.rglob("*")))
 
@@ -184,7 +202,7 @@ def test_a_fork_while_another_thread_starts_the_engine(tmp_path, moment):
 import os, signal, sys, threading, time, bpe_nb
 
 moment, reached = os.environ["MOMENT"], threading.Event()
-places = {"import": ("<module>", "kernels.py"), "compile": ("load_overload", ""), "property": ("ranks", "")}
+places = {"import": ("<module>", "kernels.py"), "compile": ("machine_code", ""), "property": ("ranks", "")}
 name, file = places[moment]
 
 def pause(frame, event, _):
@@ -219,15 +237,16 @@ word = np.random.default_rng(0).integers(97, 101, 30_000_000, np.uint8).tobytes(
 tokenizer = bpe_nb.train(word[:50_000], 1000, engine="compiled")
 tokenizer.encode("abc")
 
-def sized(*arguments, real=encoder.Workspace.sized):
-    work = real(*arguments)
+def sized(*arguments, real=encoder.Workspace):
+    if (work := real(*arguments)).sheet.room < len(word):
+        return work
     work.scratch.tree[1] = 0
     started.append(work)
     if len(started) == 1:
         threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
     return work
 
-started, encoder.Workspace.sized = [], sized
+started, encoder.Workspace = [], sized
 atexit.register(lambda: print("merged it all" if started[0].scratch.tree[1] >= merger.NO_ENTRY else "left"))
 try:
     tokenizer.{call}
@@ -264,13 +283,52 @@ def test_the_notebooks_that_choose_an_engine_pass_once_it_is_in_use():
     subprocess.run([sys.executable, nbs / "_build.py", "--test-warm", *paths], check=True)
 
 
-def test_the_backends_can_tell_that_each_job_is_compiled():
-    text = "low lower wïdest " * 50
-    counts = [bpe_nb.count_files(bpe_nb.Corpus.from_documents(text), engine="compiled")] * 2
-    tokenizer = bpe_nb.train(text, 262, engine="compiled")
-    tokenizer.decode(tokenizer.encode(text))
-    bpe_nb.classic.learn_codes(text, 3, engine="compiled").segment(text)
-    compiled = backend_for("compiled", "add", 0)
-    add_counts(counts, compiled.add)
-    compiled.first_broken(b"\xff")
-    assert [job for job in KERNEL_OF_JOB if not is_on_disk(job)] == []
+def test_after_compile_no_job_needs_numba(command, scratch):
+    assert "ready in" in command("compile")[1]
+    assert [job for job in KERNELS_OF_JOB if not is_on_disk(job)] == []
+    code = """
+import sys, bpe_nb
+text = "low lower wïdest 12 <s>" * 500
+open("a.txt", "w", encoding="utf-8").write(text)
+for options in ({"pattern": [r"\\d", "o200k"], "special_tokens": ["<s>"]}, {"alphabet": "characters"}):
+    tokenizer = bpe_nb.train_files("a.txt", 280, engine="compiled", **options)
+    tokenizer.decode(tokenizer.pruned(text, tokenizer.vocab_size - 1).encode(text, dropout=0.1))
+bpe_nb.Tokenizer({0: b"a", 99_999: b"b"}, [], engine="compiled").encode("ab")
+bpe_nb.classic.learn_codes(text, 3, engine="compiled").segment(text)
+bpe_nb.classic.train(text, 3, engine="compiled").encode(text)
+print("numba" in sys.modules)
+"""
+    assert python(code).stdout == "False\n"
+
+
+def test_small_calls_leave_the_compiling_to_another_process(tmp_path):
+    code = """
+import sys, time, bpe_nb
+tokenizer, deadline = bpe_nb.Tokenizer({0: b"a", 1: b"b"}, []), time.monotonic() + 200
+while tokenizer._decoder.switch.final is None and time.monotonic() < deadline:
+    assert tokenizer.decode([0, 1] * 20_000) == "ab" * 20_000
+    time.sleep(0.01)
+print(tokenizer._decoder.switch.final is not None, "numba" in sys.modules)
+"""
+    done = python(code, NUMBA_CACHE_DIR=tmp_path)
+    assert (done.stdout, done.stderr) == ("True False\n", "")
+
+
+def test_small_calls_with_nowhere_to_compile_say_so_once(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "file"))
+    tokenizer = bpe_nb.Tokenizer({0: b"a"}, [])
+    with pytest.warns(UserWarning, match="bpe-nb compile") as heard:
+        assert {len(tokenizer.decode([0] * 100_000)) for _ in range(50)} == {100_000}
+    assert len(heard) == 1
+
+
+def test_the_cache_keeps_to_its_cap_and_drops_what_was_read_longest_ago(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "MAX_CACHE_BYTES", 1000)
+    for age, name in enumerate("abcd"):
+        cache.keep(name, bytes(200))
+        os.utime(cache.cache_folder() / name, (age, age))
+    cache.recall("a")
+    cache.keep("e", bytes(200))
+    assert sorted(os.listdir(cache.cache_folder())) == [*"acde"]

@@ -32,6 +32,7 @@ COMMANDS = {
         "encode": ("encode", "Turn text into ids: printed, in one file, or in shards."),
         "decode": ("encode", "Turn ids back into text."),
         "convert": ("convert", "Write a model in another library's format."),
+        "compile": ("compile", "Prepare the engine ahead of time, as for a container image."),
     },
     "Study": {
         "inspect": ("inspect", "Show a model's tokens, and how it cuts a text."),

@@ -213,7 +213,8 @@ def as_documents(chunks: Iterable[bytes], separator: bytes | None = None) -> Ite
         *whole, rest = (rest + chunk).split(separator)
         yield from ((document, True) for document in whole)
         begun = bool(rest) or (begun and not whole)
-        if (n_safe := len(rest) - len(separator) + 1) > 0:
+        doubt = rest.find(separator[:1], max(len(rest) - len(separator) + 1, 0))
+        if n_safe := len(rest) if doubt < 0 else doubt:  # Mostly that is all of it, and nothing is copied.
             yield rest[:n_safe], False
             rest = rest[n_safe:]
     if begun:

@@ -8,26 +8,31 @@ __all__ = ['count_compiled']
 # %% ../../nbs/internals/engine/05_counter.ipynb #a069c0af
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from .._basics.running import in_threads, take
-from .kernels import Array, helper, int64, kernel, uint64, with_room
-from .scanner import UNMARKED, Scanner, Spans, find_words, scanner_for, spans_of
+from .kernels import Array, bound, helper, int64, kernel, uint64, with_room
+from .pipeline import Pipeline, Sheet
+from .scanner import Scanner
+from .spans import N_SPANS, Spans
 from bpe_nb._engine.table import (
+    BATCH,
     HIGH,
     HOME,
     LOW,
+    MARKED,
     N_TEXT,
     N_WORDS,
     VALUE,
     Batch,
     Table,
     add_words,
-    ask_early,
     claim,
     find_slot,
     has_room,
     new_batch,
     new_table,
+    next_batch,
     pack,
 )
 from .._model.words import Packed
@@ -49,25 +54,23 @@ def _count_easy(table: Table, keys: Array, k: int, n_words: int) -> int:
 
 # %% ../../nbs/internals/engine/05_counter.ipynb #19aed13f
 @kernel
-def _count(spans: Spans, start: int, scanner: Scanner, table: Table, batch: Batch) -> int:
-    "Count the words from `start` on, and return where it stopped."
-    data = spans.data
-    for stop in spans.stops:
-        while start < stop:
-            n_words = find_words(data, start, stop, scanner, batch.bounds)
-            if not has_room(table, n_words, batch.bounds[n_words] - start):
-                return start
-            ask_early(table, data, batch, n_words)
-            k = _count_easy(table, batch.keys, int64(0), n_words)
-            while k < n_words:
-                low, high = batch.keys[k, LOW], batch.keys[k, HIGH]
-                slot = find_slot(table, low, high, batch.keys[k, HOME], data, batch.bounds[k])
+def _count(spans: Spans, scanner: Scanner, table: Table, batch: Batch) -> int:
+    "Count words until there are no more, which gives 1, or the table is full."
+    data, keys = spans.data, batch.keys
+    while has_room(table, BATCH, 0):
+        n_words = next_batch(spans, scanner, table, batch)
+        if n_words == 0:
+            return 1
+        k = _count_easy(table, keys, int64(0), n_words)
+        while k < n_words:
+            low, high, start = keys[k, LOW], keys[k, HIGH], int64(batch.bounds[k])
+            if high != MARKED:
+                slot = find_slot(table, low, high, keys[k, HOME], data, start)
                 if table.slots[slot, HIGH] == 0:
-                    claim(table, slot, low, high, data, batch.bounds[k])
+                    claim(table, slot, low, high, data, start)
                 table.slots[slot, VALUE] += 1
-                k = _count_easy(table, batch.keys, k + 1, n_words)
-            start = batch.bounds[n_words]
-    return start
+            k = _count_easy(table, keys, k + 1, n_words)
+    return 0
 
 # %% ../../nbs/internals/engine/05_counter.ipynb #0f6a0a32
 _N_SLOTS = 1 << 19
@@ -76,39 +79,39 @@ _N_SLOTS = 1 << 19
 class _ThreadCounts:
     "One thread's counts."
 
-    def __init__(self) -> None:
-        self.table, self.batch = new_table(_N_SLOTS, 0), new_batch()
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.sheet, self.table, self.batch = Sheet(pipeline), new_table(_N_SLOTS, 0), new_batch()
 
-    def count(self, spans: Spans, scanner: Scanner) -> Iterator[Packed]:
-        "Count the words of `spans`, yielding the table's contents whenever it is full."
-        start = 0
-        while start < len(spans.data):
-            text = with_room(self.table.text, self.table.used[N_TEXT], len(spans.data))
+    def count(self, block: Block) -> tuple[list[Packed], list[int]]:
+        "Count `block`. Returns the table's contents each time that it was full, and the added tokens."
+        spans, full, is_done = self.sheet.filled(block, True).spans, [], 0
+        n = spans.state[N_SPANS]
+        while n and not is_done:
+            text = with_room(self.table.text, self.table.used[N_TEXT], int(spans.stops[n - 1]))
             self.table = self.table._replace(text=text)
-            start = _count(spans, start, scanner, self.table, self.batch)
-            if start < len(spans.data) or self.table.used[N_TEXT] > 32 * _N_SLOTS:
-                yield pack(self.table)
+            is_done = _count(spans, self.sheet.pipeline.scanner, self.table, self.batch)
+            if not is_done or self.table.used[N_TEXT] > 32 * _N_SLOTS:
+                full.append(pack(self.table))
                 self.table.slots.fill(0)
                 self.table.used.fill(0)
+        return full, spans.marks[:n][spans.marks[:n] >= 0].tolist()
 
 # %% ../../nbs/internals/engine/05_counter.ipynb #520b2429
 def count_compiled(
     blocks: Iterable[Block], splitter: Splitter, workers: int | None, max_words: float
 ) -> Iterator[tuple[Packed, Counter[int]]]:
     "Counts of words and of special ids, in parts that add up to those of `blocks`."
-    scanner, free = scanner_for(splitter), list[_ThreadCounts]()
+    make = partial(_ThreadCounts, Pipeline(splitter))
 
     def count_block(block: Block) -> tuple[list[Packed], list[int]]:
-        spans, _ = spans_of(block, splitter)
-        own = take(free, _ThreadCounts)
-        full = list(own.count(spans, scanner))
+        found = (own := take(free, make)).count(block)
         free.append(own)
-        return full, spans.marks[spans.marks != UNMARKED].tolist()
+        return found
 
-    nothing, _ = spans_of(Block(b"", []), splitter)
-    _count(
-        nothing, 0, scanner, new_table(8, 0), new_batch()
-    )  # any compiling happens here, where Ctrl-C can stop it
+    free = [first := make()]
+    arguments = first.sheet.spans, first.sheet.pipeline.scanner, first.table, first.batch
+    bound(_count, *arguments)  # Any compiling happens here, where Ctrl-C can stop it.
+    del first, arguments
     total, marks = new_table(8, 0), Counter[int]()
     for full, found in in_threads(count_block, blocks, workers):
         marks.update(found)

@@ -8,18 +8,17 @@ __all__ = ['START', 'SIZE', 'CompiledDecoder']
 # %% ../../nbs/internals/engine/10_decoder.ipynb #a9114f7a
 import struct
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
-from .kernels import Array, direct, kernel, load8, store8
+from .kernels import Array, Data, kernel, load8, store8
 
 # %% ../../nbs/internals/engine/10_decoder.ipynb #682a6c1c
 START, SIZE = range(2)  # the columns of `places`
 
 
 @kernel
-def _decode(ids: bytes, places: Array, text: Array, out: Array) -> int:
+def _decode(ids: bytes, places: Array, text: Array, out: Data) -> int:
     "Write the tokens of `ids`, eight bytes to an id, and return their size; or -1 if an id is unknown."
     at = 0
     for k in range(0, len(ids), 8):
@@ -43,7 +42,7 @@ class CompiledDecoder:
         self.text = np.frombuffer(bytearray().join([*vocab.values(), bytes(8)]), np.uint8)
         self.places = np.full((max(vocab) + 1, 2), -1, np.int64)
         self.places[list(vocab)] = np.column_stack([sizes.cumsum() - sizes, sizes])
-        self.run: Any = direct(_decode, b"", self.places, self.text, bytearray())
+        self.decode([])  # any compiling happens here
 
     def decode(self, ids: list[int] | Array) -> bytes | None:
         try:
@@ -53,7 +52,7 @@ class CompiledDecoder:
         except struct.error:
             return None
         out = bytearray(len(packed) + 64)
-        while (n_bytes := self.run(packed, self.places, self.text, out)) + 8 > len(out):
+        while (n_bytes := _decode(packed, self.places, self.text, out)) + 8 > len(out):
             out = bytearray(n_bytes + 8)
         del out[n_bytes:]
         return bytes(out) if n_bytes >= 0 else None

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._basics.limits import MAX_ID, MAX_MERGES
-from .kernels import Array, helper, int64, kernel, mix, scaled, uint64
+from .kernels import Array, helper, int64, kernel, mix, prefetch, scaled, uint64
 from .plain_merger import DropoutSampler
 
 # %% ../../nbs/internals/engine/08_merger.ipynb #ddbee03c
@@ -40,7 +40,9 @@ def _pair(left: int, right: int) -> int:
 
 @helper
 def rank_of(rules: MergeTable, left: int, right: int) -> int:
-    return rules.table[_row_of(rules.table, _pair(left, right))] & NEVER
+    rank = rules.table[_row_of(rules.table, _pair(left, right))] & NEVER
+    prefetch(rules.new_ids, rank if rank != NEVER else 0)
+    return rank
 
 # %% ../../nbs/internals/engine/08_merger.ipynb #b0c02f0b
 @kernel
@@ -52,7 +54,9 @@ def _enter(table: Array, merges: Array) -> None:
 
 def new_merge_table(merges: Array) -> MergeTable:
     "The rules of `merges`, whose rows hold a left id, a right id, a rank and a new id."
-    if (merges.max(axis=0, initial=0) > (MAX_ID, MAX_ID, MAX_MERGES - 1, MAX_ID)).any():
+    if any(
+        ids.max(initial=0) > most for ids, most in zip(merges.T, (MAX_ID, MAX_ID, MAX_MERGES - 1, MAX_ID))
+    ):
         raise ValueError(f"a vocabulary can have at most {MAX_ID + 1:,} ids and {MAX_MERGES:,} merges")
     rules = MergeTable(
         np.full(2 * len(merges) + 1, EMPTY, np.int64), np.zeros(merges[:, 2].max(initial=0) + 1, np.int32)
@@ -74,9 +78,11 @@ def merge_by_looking(ids: Array, n: int, rules: MergeTable, found: Array) -> int
         if best >= NO_ENTRY:
             return n
         at, new = best & LOWER_HALF, rules.new_ids[best >> 32]
+        right = ids[uint64(min(at + 2, n - 1))]
+        prefetch(rules.table, scaled(mix(0, _pair(new, right)), len(rules.table)))
         if at:
             found[uint64(at - 1)] = rank_of(rules, ids[uint64(at - 1)], new)
-        found[at] = rank_of(rules, new, ids[at + 2]) if at + 2 < n else NEVER
+        found[uint64(at)] = rank_of(rules, new, right) if at + 2 < n else NEVER
         ids[at], n = new, n - 1
         for i in range(at + 1, n):
             ids[uint64(i)], found[uint64(i)] = ids[uint64(i + 1)], found[uint64(i + 1)]

@@ -17,12 +17,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .plain_merger import DropoutSampler, merge_by_rank
+from .plain_merger import DropoutSampler, RanksOnDemand, merge_by_rank
 from .plain_trainer import Merge, Permits, incremental_merges
+from .._model.alphabets import Bytes
 from .._model.model import Model
 from .._model.words import IdWord, Packed, Words, summed
 from .._text.documents import Block
 from .._text.splitting import Splitter
+from ..stages.text import BYTE_TOKENS
 
 # %% ../../nbs/internals/engine/plain.ipynb #8f95c312
 Encoded = tuple[NDArray[Any], NDArray[np.int64]]
@@ -30,17 +32,25 @@ Encoded = tuple[NDArray[Any], NDArray[np.int64]]
 
 class PlainEncoder:
     def __init__(self, model: Model) -> None:
-        self.model, self.known = model, dict[bytes, list[int]]()
+        self.model, self.known, self.n_merged = model, dict[bytes, list[int]](), 0
+        self.few_ranks = RanksOnDemand(model.merge_ids)
+        in_bytes = {token: id_ for token, id_ in zip(BYTE_TOKENS, model.byte_ids.tolist()) if id_ >= 0}
+        self.symbols = in_bytes if isinstance(model.alphabet, Bytes) else model.ordinary
+
+    def merged(self, word: bytes, sampler: DropoutSampler | None) -> list[int]:
+        self.n_merged += len(word)
+        ranks = self.few_ranks if self.n_merged < len(self.model.merge_ids) // 8 else self.model.ranks
+        return merge_by_rank(self.model.alphabet.start(word, self.symbols), ranks, sampler)
 
     def word(self, word: bytes, sampler: DropoutSampler | None = None) -> list[int]:
         model = self.model
         if sampler:
-            return merge_by_rank(model.alphabet.start(word, model.ordinary), model.ranks, sampler)
+            return self.merged(word, sampler)
         if (ids := self.known.get(word)) is not None:
             return ids
         if model.whole_words and word in model.ordinary:
             return [model.ordinary[word]]
-        ids = merge_by_rank(model.alphabet.start(word, model.ordinary), model.ranks)
+        ids = self.merged(word, None)
         if len(self.known) >= 100_000:
             self.known.clear()
         if len(word) <= 64:

@@ -27,6 +27,7 @@ from .huggingface_pieces import has_pieces, read_pieces
 from .native import FORMAT, read_model, write_model
 from .objects import encoding_named, is_openai_name, model_of_object
 from .ranks import RANK_LINE, model_of_ranks, published_model, read_ranks, recognise
+from .reloading import remembered
 from .sentencepiece import is_sentencepiece, read_sentencepiece
 from .settings import BESIDE, config_in, with_config
 from .tekken import read_tekken
@@ -106,17 +107,20 @@ def _partner(path: Path, side: int) -> Path:
     raise ValueError(f"this is half of a tokenizer: it needs {_PAIRS[0][side]} beside it{advice}")
 
 
-def files_behind(source: str) -> list[Path]:
-    "The local files that loading `source` may read, so that no output takes the place of one."
-    if not os.path.exists(source):
-        return []
-    found = [path := _locate(source)]
-    if os.path.isdir(source) or path.name.endswith((*_PAIRS[0], *_PAIRS[1], *_WITH_CONFIG)):
+def _files_with(path: Path, has_company: bool) -> list[Path]:
+    found = [path]
+    if has_company or path.name.endswith((*_PAIRS[0], *_PAIRS[1], *_WITH_CONFIG)):
         found += [path.with_name(name) for name in BESIDE]
+        found += sorted(path.parent.glob("additional_chat_templates/*.jinja"))
         for side in (0, 1):
             with suppress(ValueError):
                 found.append(_partner(path, side))
     return [path for path in found if path.exists()]
+
+
+def files_behind(source: str) -> list[Path]:
+    "The local files that loading `source` may read, so that no output takes the place of one."
+    return _files_with(_locate(source), os.path.isdir(source)) if os.path.exists(source) else []
 
 
 def _from_pair(path: Path, ids: Json, merges: str, pattern: str | None, declared: Collection[str]) -> Model:
@@ -183,13 +187,7 @@ def _from_file(path: Path, pattern: str | None, declared: Collection[str]) -> Mo
     raise ValueError(f"this is not {formats}: it starts {brief(first)}")
 
 # %% ../../nbs/internals/formats/loading.ipynb #e54da62d
-def _from_source(source: Any, pattern: str | None, declared: Collection[str], subfolder: str | None) -> Model:
-    if is_openai_name(source) and not os.path.exists(source):
-        source = encoding_named(source)
-    if isinstance(source, str | os.PathLike):
-        path = _locate(source, subfolder)
-        with _reading(path if os.path.exists(source) else source):
-            return _from_file(path, pattern, declared)
+def _from_object(source: Any, pattern: str | None, declared: Collection[str], subfolder: str | None) -> Model:
     if subfolder is not None:
         warn_unused("subfolder", "the source is neither a folder nor a repository")
     if not isinstance(source, Model):
@@ -208,13 +206,28 @@ def load_model(
     if missing_bytes not in (None, "error", "drop"):
         raise ValueError(f"missing_bytes must be 'error' or 'drop', not {brief(missing_bytes)}")
     pattern, declared = checked_pattern(pattern), checked_special_tokens(special_tokens)
-    model = _from_source(source, pattern, declared, subfolder)
+    tokens = special_tokens if isinstance(special_tokens, Mapping) else declared
+    if is_openai_name(source) and not os.path.exists(source):
+        source = encoding_named(source)
+    if not isinstance(source, str | os.PathLike):
+        return _as_asked(_from_object(source, pattern, declared, subfolder), tokens, missing_bytes)
+    path = _locate(source, subfolder)
+
+    def load() -> Model:
+        with _reading(path if os.path.exists(source) else source):
+            model = _from_file(path, pattern, declared)
+        return _as_asked(model, tokens, missing_bytes)
+
+    options = pattern, [*tokens.items()] if isinstance(tokens, Mapping) else tokens, missing_bytes
+    return remembered(lambda: _files_with(path, True), options, load)
+
+
+def _as_asked(model: Model, tokens: Collection[str], missing_bytes: str | None) -> Model:
     if missing_bytes and (isinstance(model.alphabet, Pieces) or model.ordinary.keys() >= set(BYTE_TOKENS)):
         warn_unused("missing_bytes", "this vocabulary lacks none")
     elif missing_bytes:
         model = replace(model, alphabet=Bytes(missing_bytes == "drop"))
-    tokens = special_tokens if isinstance(special_tokens, Mapping) else declared
-    return with_special_tokens(model, tokens, may_move=True) if declared else model
+    return with_special_tokens(model, tokens, may_move=True) if tokens else model
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:

@@ -19,7 +19,7 @@ from .._basics.limits import MAX_ID, MAX_MERGES, whole_number
 from .._basics.messages import warn_caller, warn_unused
 from .._basics.utf8 import to_bytes
 from .alphabets import Alphabet, Bytes, Pieces
-from .words import IdPair
+from .words import IdPair, Packed
 from .._text.added_tokens import AddedToken, checked_special_tokens
 from .._text.normalizing import SPACE_MARK, Normalizer
 from .._text.splitting import Split, Splitter, checked_pattern
@@ -162,6 +162,18 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(getattr(self, part.name) for part in fields(self) if part.init)
 
+    def __getattr__(self, name: str) -> Any:
+        "A model from the cache has only arrays, until its dictionaries and its merges are asked for."
+        if name not in ("vocab", "ordinary", "merges") or "ordinary_ids" not in (known := vars(self)):
+            raise AttributeError(name)
+        if name == "vocab":
+            return known.setdefault(name, FrozenDict(zip(self.tokens.counts.tolist(), self.tokens.words())))
+        ids = (known["ordinary_ids"] if name == "ordinary" else self.merge_ids[:, :2].ravel()).tolist()
+        tokens = map(self.vocab.__getitem__, ids)
+        return known.setdefault(
+            name, dict(zip(tokens, ids)) if name == "ordinary" else (*zip(tokens, tokens),)
+        )
+
     def __hash__(self) -> int:
         return hash((self.splits, len(self.vocab), self.merges[-8:]))
 
@@ -179,6 +191,19 @@ class Model:
     @cached_property
     def added_ids(self) -> Mapping[str, int]:
         return {token.text: token.id for token in self.added_tokens}
+
+    @cached_property
+    def tokens(self) -> Packed:
+        "The vocabulary as arrays, with each token's id in place of a count."
+        return Packed.of(self.vocab.values(), self.vocab)
+
+    @cached_property
+    def ordinary_ids(self) -> NDArray[np.int32]:
+        return np.fromiter(self.ordinary.values(), np.int32)
+
+    @cached_property
+    def byte_ids(self) -> NDArray[np.int32]:
+        return Bytes().table(self.ordinary)
 
     @cached_property
     def missing_bytes(self) -> bytes:

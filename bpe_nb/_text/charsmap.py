@@ -13,6 +13,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from .added_tokens import Spellings
+
 # %% ../../nbs/internals/text/charsmap.ipynb #19bbcf88
 Branches = dict[
     int, tuple[int, bytes | None]
@@ -75,11 +77,11 @@ class Charsmap:
             start = found[1] if found else start + 1
         return edits
 
-    def edits(self, data: bytes, kept: "re.Pattern[bytes] | None" = None) -> Iterator[Edit]:
+    def edits(self, data: bytes, kept: Spellings | None = None) -> Iterator[Edit]:
         "What the table changes in `data`, apart from the matches of `kept`."
         bounds = [
             0,
-            *(at for match in (kept.finditer(data) if kept else ()) for at in match.span()),
+            *(at for span in (kept.every(data) if kept else ()) for at in span),
             len(data),
         ]
         for first, last in zip(bounds[::2], bounds[1::2]):

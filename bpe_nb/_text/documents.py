@@ -160,25 +160,26 @@ def _too_long(splitter: Splitter) -> ValueError:
 
 def blocks(chunks: Iterable[Chunk], splitter: Splitter, size: int = BLOCK_BYTES) -> Iterator[Block]:
     "Blocks of about `size` bytes, cut only where `splitter` finds the same words either way."
-    buffer, ends, due, continues = bytearray(), list[int](), size, False
+    parts, n_held, ends, due, continues = list[bytes](), 0, list[int](), size, False
     longest = MAX_WORD_BYTES + size
     for data, ended in chunks:
-        buffer += data
-        if (n_held := len(buffer)) > longest and n_held - len(data) > longest:
+        parts += [data] * bool(data)
+        if (n_held := n_held + len(data)) > longest and n_held - len(data) > longest:
             raise _too_long(splitter)
         if ended:
             ends.append(n_held)
         if n_held + len(ends) < due:
             continue
-        cut = ends[-1] if ends else 0
+        buffer, cut = b"".join(parts), ends[-1] if ends else 0
         for reach in (4096, len(data) + 2 * BLOCK_BYTES):
             start = max(cut, len(buffer) - reach - 2 * splitter.margin)
-            if found := splitter.last_cut(bytes(buffer[start:]), 1 if start == cut else splitter.margin):
+            if found := splitter.last_cut(buffer[start:], 1 if start == cut else splitter.margin):
                 cut = start + found
                 break
         if cut or ends:
-            yield Block(bytes(memoryview(buffer)[:cut]), ends, continues)
+            yield Block(buffer[:cut], ends, continues)
             buffer, ends, continues = buffer[cut:], [], ends[-1:] != [cut]
-        due = max(size, len(buffer) + min(len(buffer) // 4, BLOCK_BYTES))
-    if buffer or ends:
-        yield Block(bytes(buffer), ends, continues)
+        parts, n_held = [buffer] * bool(buffer), len(buffer)
+        due = max(size, n_held + min(n_held // 4, BLOCK_BYTES))
+    if parts or ends:
+        yield Block(b"".join(parts), ends, continues)

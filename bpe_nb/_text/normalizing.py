@@ -17,6 +17,7 @@ from typing import Literal
 import regex
 
 from .._basics.unicode import characters, raw_bytes
+from .added_tokens import Spellings
 from .charsmap import Edit, charsmap_of, edited
 
 # %% ../../nbs/internals/text/normalizing.ipynb #72e1f629
@@ -73,9 +74,7 @@ class Normalizer:
     def prefixes_early(self) -> bool:
         return self.prefix_space in ("always", "prepend")
 
-    def steps(
-        self, continues: bool, kept: "re.Pattern[bytes] | None"
-    ) -> Iterator[Callable[[bytes], Iterable[Edit]]]:
+    def steps(self, continues: bool, kept: Spellings | None) -> Iterator[Callable[[bytes], Iterable[Edit]]]:
         "What follows the normal form. The table leaves the matches of `kept` alone."
         if self.charsmap:
             yield partial(charsmap_of(self.charsmap).edits, kept=kept)
@@ -90,9 +89,7 @@ class Normalizer:
         if self.trims:
             yield partial(_replacing, _TRAILING, b"")
 
-    def rewritten(
-        self, data: bytes, continues: bool = False, kept: "re.Pattern[bytes] | None" = None
-    ) -> bytes:
+    def rewritten(self, data: bytes, continues: bool = False, kept: Spellings | None = None) -> bytes:
         data = normalized(data, self.form)
         for step in self.steps(continues, kept):
             data = edited(data, step(data))

@@ -7,7 +7,6 @@ __all__ = ['Patterns', 'AT_WHITE_SPACE', 'AT_SPACES', 'RESERVED', 'checked_patte
            'DroppingSplit', 'Splitter']
 
 # %% ../../nbs/internals/text/splitting.ipynb #8b381121
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -18,7 +17,13 @@ import numpy as np
 from .._basics.lazy import cached_property
 from .._basics.messages import warn_caller
 from .._basics.unicode import characters
-from .added_tokens import AddedToken, TokenFinder, checked_special_tokens, reaches_across
+from bpe_nb._text.added_tokens import (
+    AddedToken,
+    Spellings,
+    TokenFinder,
+    checked_special_tokens,
+    reaches_across,
+)
 from .normalizing import SPACE_MARK, Normalizer
 from .patterns import NAMED, PIECES, may_cut, never_joins, regex_of
 from .regexes import compile_pattern, cut_words
@@ -82,20 +87,20 @@ class DroppingSplit(Split):
 AT_WHITE_SPACE, AT_SPACES = DroppingSplit(r"\S+"), DroppingSplit(r"[^ \r\n]+")
 
 # %% ../../nbs/internals/text/splitting.ipynb #e3a32bfb
-def _straddles(finder: "re.Pattern[bytes]", data: bytes, at: int, margin: int) -> bool:
+def _straddles(finder: Spellings, data: bytes, at: int, margin: int) -> bool:
     start = max(at - margin, 0)
-    while (found := finder.search(data, start, at + margin)) and found.start() < at:
-        if found.end() > at:
+    while (found := finder.first(data, start, at + margin)) and found[0] < at:
+        if found[1] > at:
             return True
-        start = found.start() + 1
+        start = found[0] + 1
     return False
 
 
-def _far_places(data: bytes, stop: int, finder: "re.Pattern[bytes] | None") -> Iterator[int]:
+def _far_places(data: bytes, stop: int, finder: Spellings) -> Iterator[int]:
     "A few places up to `stop` that between them stand for all the rest, last first."
     values, last = np.frombuffer(data, np.uint8, stop + 1), np.zeros(1 << 16, np.int64)
     last[values[:-1].astype(np.uint16) << 8 | values[1:]] = np.arange(1, stop + 1)
-    starts = [match.start() for match in finder.finditer(data) if match.start() <= stop] if finder else []
+    starts = [start for start, _ in finder.every(data) if start <= stop]
     yield from sorted({*last[last > 0].tolist(), *starts[-4:]}, reverse=True)
 
 # %% ../../nbs/internals/text/splitting.ipynb #5629f8a7
@@ -159,14 +164,12 @@ class Splitter:
         return self.normalizer != Normalizer() or any(token.has_rules for token in self.added_tokens)
 
     @cached_property
-    def regexes(self) -> "tuple[re.Pattern[bytes] | None, ...]":
-        "What finds the added tokens: without the special ones, and with them."
-        ordinary = (token for token in self.added_tokens if not token.special)
-        return TokenFinder(ordinary).regex, TokenFinder(self.added_tokens).regex
+    def spellings(self) -> Spellings:
+        return Spellings(self.ids)
 
     @cached_property
     def finders(self) -> list[tuple[TokenFinder, TokenFinder]]:
-        "Likewise, for the raw text and for the normalized rest."
+        "Without the special tokens, and with them: what finds tokens in the raw text, and in the normalized."
         return [
             (
                 TokenFinder(token for token in tokens if not token.normalized),
@@ -176,18 +179,15 @@ class Splitter:
         ]
 
     @cached_property
-    def kept(self) -> "re.Pattern[bytes] | None":
+    def kept(self) -> Spellings:
         "What SentencePiece keeps from its table of replacements: the user-defined pieces, as it spells them."
-        late = (token for token in self.added_tokens if token.normalized)
-        return TokenFinder(late, lambda text: text.replace(" ", SPACE_MARK).encode()).regex
+        late = (token.text for token in self.added_tokens if token.normalized)
+        return Spellings(text.replace(" ", SPACE_MARK).encode() for text in late)
 
     def pieces(self, data: bytes, special: bool = True, continues: bool = False) -> list[bytes | int]:
-        if not self.rewrites:
-            regex = self.regexes[special]
-            if regex is None or len(parts := regex.split(data)) == 1:
-                return [data]
-            return [self.ids[part] if i % 2 else part for i, part in enumerate(parts) if part]
         (early, late), pieces = self.finders[special], list[bytes | int]()
+        if not self.rewrites:
+            return [data[start:end] if id_ is None else id_ for start, end, id_ in early.spans(data)]
         for start, end, id_ in early.spans(data):
             if id_ is not None:
                 pieces.append(id_)
@@ -231,11 +231,12 @@ class Splitter:
         left, right = characters(data[max(0, at - 8) : at])[-2:], characters(data[at : at + 8])[:2]
         if (seen := self.normalizer.across(left, right)) is None:
             return False
-        (before, after), sought = seen, not self.rewrites and self.regexes[self.cuts_at_special]
-        between_words = self.splits[-1].may_cut(before, after) or (sought and sought.match(data, at))
+        (before, after), sought = seen, self.finders[self.cuts_at_special][0].spellings
+        found = None if self.rewrites else sought.first(data, at, at + self.margin)
+        between_words = (found and found[0] == at) or self.splits[-1].may_cut(before, after)
         if not (between_words or (self.merges is not None and _stays_open(self._seams, data, at))):
             return False
-        if (regex := self.regexes[True]) and _straddles(regex, data, at, self.margin):
+        if _straddles(self.spellings, data, at, self.margin):
             return False
         restarts = self.normalizer.prefixes_early or self.normalizer.trims  # after a special token
         return (
@@ -252,5 +253,5 @@ class Splitter:
         cut = next((at for at in chain(spaces, near) if self.may_cut(data, at)), 0)
         if cut or stop - 200 < first:
             return cut
-        far = _far_places(data, stop, self.regexes[True])
+        far = _far_places(data, stop, self.spellings)
         return next((at for at in far if at >= first and self.may_cut(data, at)), 0)
