@@ -1419,6 +1419,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'bpe_nb/_jobs/encoding.py'),
                                        'bpe_nb._jobs.encoding.Decoder.resumed': ( 'internals/jobs/encoding.html#decoder.resumed',
                                                                                   'bpe_nb/_jobs/encoding.py'),
+                                       'bpe_nb._jobs.encoding.Decoder.strings': ( 'internals/jobs/encoding.html#decoder.strings',
+                                                                                  'bpe_nb/_jobs/encoding.py'),
                                        'bpe_nb._jobs.encoding.Decoder.text': ( 'internals/jobs/encoding.html#decoder.text',
                                                                                'bpe_nb/_jobs/encoding.py'),
                                        'bpe_nb._jobs.encoding.Encoder': ( 'internals/jobs/encoding.html#encoder',

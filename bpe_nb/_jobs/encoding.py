@@ -7,6 +7,7 @@ __all__ = ['FEW_IDS', 'Encoder', 'by_document', 'Decoder']
 
 # %% ../../nbs/internals/jobs/encoding.ipynb #0212039c
 import re
+import struct
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 from operator import index, itemgetter
@@ -128,6 +129,7 @@ def by_document(encoded: Iterable[Encoded], numpy: bool) -> list[Any]:
 
 # %% ../../nbs/internals/jobs/encoding.ipynb #cb47e41d
 FEW_IDS = 400  # Up to this many, joining the tokens is quicker than calling a kernel.
+_PACK = [struct.Struct(f"{n}I").pack for n in range(FEW_IDS + 1)]
 
 
 class Decoder:
@@ -143,13 +145,22 @@ class Decoder:
         )
         self.switch = Switch(engine, "decode", lambda backend: backend.decoder(vocab))
 
+    @cached_property
+    def strings(self) -> list[Any]:
+        strings: list[Any] = [None] * (max(self.vocab, default=0) + 1)
+        for token_id, token in self.vocab.items():
+            strings[token_id] = token.decode("latin-1")
+        return strings
+
     def text(self, ids: Any) -> str:
         if self.by_byte:
             return self.readable(characters(self.decode(ids)))
         if type(ids) is list and 1 < len(ids) <= FEW_IDS:
-            try:  # For one line, every call saved counts.
-                return b"".join(itemgetter(*ids)(self.vocab)).decode("utf-8", "replace")
-            except (KeyError, TypeError):
+            try:
+                _PACK[len(ids)](*ids)
+                text = "".join(itemgetter(*ids)(self.strings))
+                return text if text.isascii() else text.encode("latin-1").decode("utf-8", "replace")
+            except (IndexError, TypeError, struct.error):
                 pass
         return self.decode(ids).decode("utf-8", "replace")
 
