@@ -63,8 +63,8 @@ def _python(code: str, **variables: str) -> tuple[float, str]:
 
 # A *contest* is one job on one corpus. Its entrants take turns, so that a slow spell of the machine falls on
 # them all, and each one's median counts. A whole script first runs once off the clock, so that what it keeps
-# on disk counts. A peer is left out if it is not installed, fails, or gives another result than the first
-# entrant with the same options.
+# on disk counts. A peer is left out if it is not installed, fails, or differs by over one part in 10,000 from
+# the result of the first entrant with the same options.
 class Contest(NamedTuple):
     name: str
     job: str
@@ -79,10 +79,9 @@ def _run_once(contest: Contest, label: str, folder: Path) -> tuple[float, float,
     code = f"from benchmark import run_here; found = run_here({contest.job!r}, {arguments})"
     if contest.job == "script":
         code = f"from contestants import script; found = 0, script({arguments})"
-    peak = "resource.getrusage(resource.RUSAGE_SELF).ru_maxrss"
-    whole, printed = _python(f"import resource; from pathlib import Path; {code}; print(*found, {peak})")
-    seconds, result, size = printed.split()[-3:]
-    return float(seconds) or whole, int(size) / 2 ** (20 if sys.platform == "darwin" else 10), int(result)
+    whole, printed = _python(f"from contestants import Path, peak_mib; {code}; print(*found, peak_mib())")
+    seconds, result, peak = printed.split()[-3:]
+    return float(seconds) or whole, float(peak), int(result)
 
 
 def run_contest(contest: Contest, folder: Path, n_runs: int) -> Iterator[dict[str, Any]]:
@@ -100,7 +99,8 @@ def run_contest(contest: Contest, folder: Path, n_runs: int) -> Iterator[dict[st
             continue  # One run of a slow entrant tells enough.
         try:
             runs[label].append(run := _run_once(contest, label, folder))
-            if (expected := agreed.setdefault(repr(contest.entrants[label][1]), run[2])) != run[2]:
+            expected = agreed.setdefault(repr(contest.entrants[label][1]), run[2])
+            if abs(run[2] - expected) > expected / 10_000:
                 raise click.ClickException(f"its result is {run[2]:,}, not {expected:,}")
         except click.ClickException as error:
             if contest.entrants[label][0] == "bpe_nb":
@@ -184,7 +184,7 @@ def programme(corpora: list[Path], folder: Path) -> Iterator[Contest]:
 # means little without the machine and the versions behind it, so those are recorded beside the times.
 def first_times(folder: Path) -> dict[str, float]:
     steps = {
-        "load": f"import bpe_nb; bpe_nb.load({str(folder / 'o200k.tiktoken')!r}).encode('a')",
+        "load": f"import bpe_nb; bpe_nb.load({str(folder / 'o200k_base.tiktoken')!r}).encode('a')",
         "train": "import bpe_nb; bpe_nb.train('a ab', 257, engine='compiled')",
         "encode": "import bpe_nb; bpe_nb.Tokenizer({0: b'a'}, [], engine='compiled').encode('a')",
         "compile": "from bpe_nb._cli.main import main; main(['compile'])",

@@ -36,6 +36,13 @@ def documents(path: Path) -> Iterator[str]:
     yield unfinished
 
 
+def peak_mib() -> float:
+    "The most memory that this process has held. On Linux, `getrusage` would count its parent's too."
+    if (status := Path("/proc/self/status")).exists():
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 2**10
+    return float((resource := import_module("resource")).getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
+
+
 def _load(who: str, file: Path) -> Any:
     library, name = import_module(who), str(file)
     if who == "bpe_nb":

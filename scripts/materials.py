@@ -97,7 +97,7 @@ def fetch_models(folder: Path) -> dict[str, str]:
     "Put each tokenizer in `folder`, and return the names of their files."
     sources = {
         "GPT-2.json": published.hub_file("openai-community/gpt2"),
-        "o200k.tiktoken": published.rank_file("o200k"),
+        "o200k_base.tiktoken": published.rank_file("o200k"),
         "SmolLM2.json": published.hub_file("HuggingFaceTB/SmolLM2-135M-Instruct"),
         "ModernBERT.json": published.hub_file("answerdotai/ModernBERT-base"),
         "Mistral.model": published.mistral_file("v1"),
@@ -107,4 +107,4 @@ def fetch_models(folder: Path) -> dict[str, str]:
     gpt2 = bpe_nb.load(folder / "GPT-2.json")
     bpe_nb.Tokenizer(gpt2.vocab, gpt2.merges, [END], pattern=NANOCHAT).export(folder / "made", "huggingface")
     (folder / "made" / "tokenizer.json").rename(folder / "nanochat.json")
-    return {Path(name).stem: name for name in [*sources, "nanochat.json"]}
+    return {Path(name).stem.removesuffix("_base"): name for name in [*sources, "nanochat.json"]}

@@ -66,7 +66,7 @@ def test_every_hub_model_and_our_own_in_transformers_4_and_5(tmp_path):
     for version in (4, 5):
         *found, ours, pair, gaps, mistral = seen_by(version, sources + exports)
         for name, before, after in zip(HUB_MODELS, found, found[len(sources) :]):
-            if (version, name) == (4, "EleutherAI/pythia-70m"):  # Only 5 gives its class a pad token.
+            if "pythia" in name and before["pad"] is None:  # Only 5 gives its class a pad token.
                 before |= {key: after[key] for key in ("pad", "special", "marks")}
             assert after == before | {"size": before["size"] + 2}, (version, name)
         assert (ours["eos"], ours["pad"], ours["length"]) == ("<|endoftext|>", "<|pad|>", 99)
