@@ -4,7 +4,7 @@ make bench
 make bench CORPORA="stdlib mine.txt"
 
 This installs the peers in an environment of their own, fetches four corpora and six tokenizers, times every
-job, and writes the figures that the speed chapter charts. It takes half an hour, runs on Linux and macOS, and
+job, and writes the figures that the speed chapter charts. It takes most of an hour, runs on Linux and macOS, and
 wants a machine that is otherwise idle. It is no part of the tests: a timing cannot pass or fail.
 """
 
