@@ -20,7 +20,8 @@ from ._basics.messages import warn_unused
 from ._basics.running import Run, resolve_workers
 from ._basics.utf8 import Text, to_bytes
 from ._basics.writing import PathName
-from ._corpus.corpus import Corpus, as_corpus, corpus_and_seed
+from ._corpus.corpus import Corpus
+from ._corpus.named import corpora_and_seed, named_texts
 from ._corpus.sources import Paths
 from ._engine.plain_merger import sampler_for
 from ._formats.exporting import export_model
@@ -30,10 +31,11 @@ from ._formats.ranks import to_tiktoken
 from ._jobs.counting import GREATEST
 from ._jobs.encoding import Decoder, Encoder, by_document
 from ._jobs.learning import Goal
+from ._jobs.mixing import Mix
 from ._jobs.offsets import chunks, cut, offsets
 from ._jobs.shard_folders import TokenFiles
 from ._jobs.shards import encode_files
-from ._jobs.token_files import decode_file, encode_file, id_format, layout_for
+from ._jobs.token_files import decode_file, encode_file, for_validation, id_format, layout_for
 from ._model.alphabets import Pieces
 from ._model.model import FrozenList, Model, declared, renamed, warn_if_ordinary, with_special_tokens
 from ._text.documents import Documents, blocks, chunks_of_stream, documents_to_study
@@ -154,14 +156,21 @@ class Tokenizer:
         return ids
 
     def encode(
-        self, text: Text, *, dropout: float | None = None, seed: int | None = None, template: bool = False
+        self,
+        text: Text,
+        *,
+        ordinary: bool = False,
+        dropout: float | None = None,
+        seed: int | None = None,
+        template: bool = False,
     ) -> list[int]:
         """The ids of `text`, a `str` or `bytes`. Special tokens in it get their ids.
 
+        `ordinary`, here and in every method that encodes, treats them as `encode_ordinary` does.
         `dropout` is the chance of passing over each merge; the same `seed` gives the same ids.
         `template` adds the tokens that a loaded tokenizer puts around a text, such as `<s>` and `</s>`.
         """
-        return self._encode(text, True, dropout, seed, template)
+        return self._encode(text, not ordinary, dropout, seed, template)
 
     def encode_ordinary(
         self, text: Text, *, dropout: float | None = None, seed: int | None = None, template: bool = False
@@ -172,9 +181,9 @@ class Tokenizer:
         """
         return self._encode(text, False, dropout, seed, template)
 
-    def count(self, text: Text) -> int:
+    def count(self, text: Text, *, ordinary: bool = False) -> int:
         "`len(encode(text))`, without making the list."
-        return self._encoder.count(to_bytes(text))
+        return self._encoder.count(to_bytes(text), not ordinary)
 
     @overload
     def encode_batch(
@@ -205,7 +214,6 @@ class Tokenizer:
         """The ids of each text, using `workers` threads (default: all cores).
 
         `numpy` gives arrays in place of lists, which is faster: uint16 where every id fits, else uint32.
-        `ordinary` treats special tokens as `encode_ordinary` does.
         """
         if isinstance(texts, str | bytes | bytearray | memoryview):
             raise TypeError("encode_batch takes an iterable of texts; for one text, use encode")
@@ -213,39 +221,42 @@ class Tokenizer:
         encoded = self._encoder.encode_chunks(chunks, not ordinary, None, workers)
         return by_document(encoded, numpy)
 
-    def encode_iterable(self, chunks: Iterable[Text]) -> Iterator[int]:
+    def encode_iterable(self, chunks: Iterable[Text], *, ordinary: bool = False) -> Iterator[int]:
         "The ids of the joined `chunks`, such as the lines of a file, one by one and in flat memory."
-        for block in blocks(chunks_of_stream(chunks), self._model.splitter, size=1):
-            yield from self._encoder.encode(block.data, True, block.continues)
+        for block in blocks(chunks_of_stream(chunks), self._encoder.cutter(not ordinary), size=1):
+            yield from self._encoder.encode(block.data, not ordinary, block.continues)
 
     # Decoding, and places in the text
 
-    def decode_bytes(self, ids: Iterable[int]) -> bytes:
+    def decode_bytes(self, ids: Iterable[int], *, skip_special: bool = False) -> bytes:
         """The tokens of `ids`, joined. An unknown id is a `ValueError`.
 
+        `skip_special` leaves the special tokens out.
         A SentencePiece-style model takes off the space that it put before the text.
         """
-        return self._decoder.decode(ids)
+        return self._decoder.decode(self._decoder.without_special(ids) if skip_special else ids)
 
-    def decode(self, ids: Iterable[int]) -> str:
+    def decode(self, ids: Iterable[int], *, skip_special: bool = False) -> str:
         "Like `decode_bytes`, as text. Broken UTF-8 becomes U+FFFD."
-        return self._decoder.text(ids)
+        return self._decoder.text(self._decoder.without_special(ids) if skip_special else ids)
 
-    def decoder(self) -> StreamDecoder:
+    def decoder(self, *, skip_special: bool = False) -> StreamDecoder:
         "A decoder for ids that arrive one by one: `feed` returns whole characters only, and `flush` ends it."
-        return StreamDecoder(self)
+        return StreamDecoder(self, skip_special=skip_special)
 
-    def offsets(self, text: Text, unit: Literal["char", "byte"] = "char") -> list[tuple[int, int]]:
+    def offsets(
+        self, text: Text, unit: Literal["char", "byte"] = "char", *, ordinary: bool = False
+    ) -> list[tuple[int, int]]:
         "The start and end in `text` of each id of `encode(text)`, in characters or in bytes."
-        return offsets(self._encoder, text, unit)
+        return offsets(self._encoder, text, unit, not ordinary)
 
-    def cut(self, text: AnyStr, max_tokens: int) -> AnyStr:
+    def cut(self, text: AnyStr, max_tokens: int, *, ordinary: bool = False) -> AnyStr:
         "The start of `text`, cut between characters so that it encodes to at most `max_tokens` ids."
-        return cut(self._encoder, text, max_tokens)
+        return cut(self._encoder, text, max_tokens, not ordinary)
 
-    def chunks(self, text: AnyStr, max_tokens: int) -> list[AnyStr]:
+    def chunks(self, text: AnyStr, max_tokens: int, *, ordinary: bool = False) -> list[AnyStr]:
         "Parts that join up to `text`, each cut as by `cut`."
-        return chunks(self._encoder, text, max_tokens)
+        return chunks(self._encoder, text, max_tokens, not ordinary)
 
     # Files
 
@@ -291,11 +302,13 @@ class Tokenizer:
     @suggesting_options
     def encode_file(
         self,
-        path: Paths | Corpus,
+        path: Paths | Corpus | Mapping[str, Paths | Corpus],
         out: PathName,
         *,
         dtype: DTypeLike | None = None,
+        start_of_document: int | str | None = None,
         end_of_document: int | str | None = None,
+        validation: float | None = None,
         ordinary: bool = False,
         template: bool = False,
         dropout: float | None = None,
@@ -315,39 +328,52 @@ class Tokenizer:
         """Write the ids of `path` to the file `out`, whole or not at all, and return their number.
 
         - `path`, and the options from `format` on, are as for `Corpus`; "raw" takes the bytes as stored.
+          Named sources, as for `train_files`, are written one after another.
         - `out` ends in .npy (NumPy), .bin (bare little-endian ids) or .txt (decimal, a line per document).
         - `dtype` is by default uint16 where every id fits, else uint32.
-        - `end_of_document` is an id, or the text of a special token, to write after each document.
-        - `ordinary` encodes as `encode_ordinary` does.
-        - `template`, `dropout` and `seed` are as for `encode`; `workers` and `progress` as for `train`.
+        - `start_of_document` and `end_of_document` are each an id, or the text of a special token, to write
+          before or after every document.
+        - `validation` is a share of the documents to set apart, drawn by `seed`. For `ids.bin` they go to
+          `ids.validation.bin`, without dropout, and are not in the number. The text is read twice.
+        - `ordinary`, `template`, `dropout` and `seed` are as for `encode`; `workers` and `progress` as for
+          `train`.
         """
         suffix, run = id_format(out), Run(self._engine, workers, progress)
-        corpus, seed = corpus_and_seed(path, locals(), is_random=dropout is not None)
-        layout = layout_for(self._encoder, dtype, end_of_document, ordinary, template)
+        corpora, seed = corpora_and_seed(path, locals(), is_random=(dropout, validation) != (None, None))
+        layout = layout_for(self._encoder, dtype, end_of_document, ordinary, template, start_of_document)
         if dtype is not None and suffix == ".txt":
             warn_unused("dtype", "the ids are written in decimal, and not to a .bin or .npy file")
-        return encode_file(corpus, out, layout, sampler_for(dropout, seed), run)
+        sampler = None if dropout is None else sampler_for(dropout, seed)
+        return encode_file(corpora, out, for_validation(layout, validation, seed, corpora), sampler, run)
 
     def decode_file(
-        self, path: Paths, out: PathName, *, dtype: DTypeLike | None = None, progress: bool | None = None
+        self,
+        path: Paths,
+        out: PathName,
+        *,
+        dtype: DTypeLike | None = None,
+        skip_special: bool = False,
+        progress: bool | None = None,
     ) -> int:
         """Write the bytes that the ids in `path` stand for to the file `out`, and return their number.
 
         `path` is what `encode_file` or `encode_files` wrote. A .bin file does not record its `dtype`:
-        give it if it was not the default.
+        give it if it was not the default. `skip_special` is as for `decode`.
         """
-        return decode_file(self._model, path, out, dtype, Run(self._engine, progress=progress))
+        return decode_file(self._model, path, out, dtype, Run(self._engine, progress=progress), skip_special)
 
     @suggesting_options
     def encode_files(
         self,
-        paths: Paths | Corpus,
+        paths: Paths | Corpus | Mapping[str, Paths | Corpus],
         folder: PathName,
         *,
         shard_bytes: int = 1 << 28,
         suffix: str = ".bin",
         dtype: DTypeLike | None = None,
+        start_of_document: int | str | None = None,
         end_of_document: int | str | None = None,
+        validation: float | None = None,
         ordinary: bool = False,
         template: bool = False,
         client: Any = None,
@@ -362,7 +388,7 @@ class Tokenizer:
         separator: Text | None = UNSET,
         skip_bad_rows: bool = UNSET,
         sample_bytes: int | None = UNSET,
-        seed: int | None = UNSET,
+        seed: int | None = None,
     ) -> TokenFiles:
         """Encode a corpus into a `folder` of shards with a manifest, and return them as `TokenFiles`.
 
@@ -371,11 +397,14 @@ class Tokenizer:
 
         - `shard_bytes` is about how much text goes into a shard, and `suffix` is ".bin" or ".npy".
         - `client` is a Dask client, or the address of a scheduler, whose workers do the encoding.
+        - Documents for `validation` go to a subfolder, which is the result's `.validation`.
         - The other options are those of `encode_file`, but there is no `dropout`.
         """
-        corpus, run = as_corpus(paths, locals()), Run(self._engine, workers, progress, client)
-        layout = layout_for(self._encoder, dtype, end_of_document, ordinary, template)
-        return encode_files(corpus, folder, layout, shard_bytes, suffix, run)
+        corpora, seed = corpora_and_seed(paths, locals(), is_random=validation is not None)
+        run = Run(self._engine, workers, progress, client)
+        layout = layout_for(self._encoder, dtype, end_of_document, ordinary, template, start_of_document)
+        layout = for_validation(layout, validation, seed, corpora)
+        return encode_files(corpora, folder, layout, shard_bytes, suffix, run)
 
     # New vocabularies from old
 
@@ -406,11 +435,13 @@ class Tokenizer:
 
     def extended(
         self,
-        texts: Text | Iterable[Text] | None = None,
+        texts: Text | Iterable[Text] | Mapping[str, Any] | None = None,
         vocab_size: int | None = None,
         *,
         special_tokens: Iterable[str] | Mapping[str, int] = (),
         scripts: str | Iterable[str] | None = None,
+        weights: Mapping[str, float] | None = None,
+        fair_on: Mapping[str, Any] | None = None,
         tie_break: str = GREATEST,
         min_frequency: int = 1,
         max_token_bytes: int | None = None,
@@ -420,9 +451,9 @@ class Tokenizer:
     ) -> Tokenizer:
         """A tokenizer that has gone on merging on `texts` until it has `vocab_size` tokens in all.
 
-        `texts` is one text, an iterable of documents or a `Corpus`. Every old id keeps its token. New ids
-        follow `max_id`: the new `special_tokens`, bytes or common characters that the vocabulary lacked, then
-        the merged tokens. To add special tokens alone, leave out both `texts` and `vocab_size`.
+        `texts` is as for `train`; counts must have this tokenizer's pattern. Every old id keeps its token.
+        New ids follow `max_id`: the new `special_tokens`, bytes or common characters that the vocabulary
+        lacked, then the merged tokens. To add special tokens alone, leave out both `texts` and `vocab_size`.
         With `scripts`, such as "Cyrillic" or ["Han", "Hiragana"], every new token holds a character of
         one of them, so text with none keeps its ids.
         The other options are those of `train`. All of `texts` is used, even under superwords, where
@@ -432,16 +463,22 @@ class Tokenizer:
         goal = Goal(
             0 if vocab_size is None else vocab_size, tie_break, min_frequency, max_token_bytes, target_ratio
         )
-        documents = documents_to_study(() if texts is None else texts)
+        sources = named_texts(() if texts is None else texts)
         rule = None if scripts is None else confined_to(scripts)
         if vocab_size is not None:
             if tie_break is GREATEST and isinstance(model.alphabet, Pieces):
                 goal = goal._replace(tie_break=PIECES)
-            return self._of(extended(model, documents, goal, run, rule), self._engine)
-        if any(data for data, _ in documents.chunks()):
+            mix = Mix(sources, weights, None if fair_on is None else named_texts(fair_on))
+            return self._of(extended(model, mix, goal, run, rule), self._engine)
+        if isinstance(texts, Mapping) or any(data for data, _ in Documents.of(sources[None]).chunks()):
             raise TypeError("to learn from texts, extended also needs the vocab_size to grow to")
-        for name, default in {**Goal._field_defaults, "scripts": None}.items():
-            if getattr(goal, name, scripts) != default:
+        for name, value in {
+            **goal._asdict(),
+            "scripts": scripts,
+            "weights": weights,
+            "fair_on": fair_on,
+        }.items():
+            if name != "vocab_size" and value != Goal._field_defaults.get(name):
                 warn_unused(name, "nothing is merged without `vocab_size=...`")
         return self._of(model, self._engine)
 
@@ -508,9 +545,10 @@ class StreamDecoder:
     What `feed` returns, followed by what `flush` returns, joins into `decode` of all the ids.
     """
 
-    _at_start = True
+    _at_start, _skips = True, False
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, *, skip_special: bool = False) -> None:
+        self._skips = skip_special
         self._tokenizer, self._utf8 = (
             tokenizer,
             codecs.getincrementaldecoder("utf-8")(
@@ -520,8 +558,10 @@ class StreamDecoder:
 
     def feed(self, ids: int | Iterable[int]) -> str:
         "The text that one more id, or several, completes. It may be empty."
-        decoder = self._tokenizer._decoder
-        data, self._at_start = decoder.resumed(ids if np.iterable(ids) else [ids], self._at_start)
+        decoder, some = self._tokenizer._decoder, ids if np.iterable(ids) else [ids]
+        data, self._at_start = decoder.resumed(
+            decoder.without_special(some) if self._skips else some, self._at_start
+        )
         return decoder.readable(self._utf8.decode(data))
 
     def flush(self) -> str:

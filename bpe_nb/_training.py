@@ -6,7 +6,7 @@
 __all__ = ['train', 'count_files', 'train_files', 'train_counts']
 
 # %% ../nbs/internals/training.ipynb #4afdb4af
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -16,14 +16,16 @@ from ._basics.limits import whole_number
 from ._basics.messages import warn_unused
 from ._basics.running import Run
 from ._basics.utf8 import Text
-from ._corpus.corpus import Corpus, as_corpus, corpus_and_seed
+from ._corpus.corpus import Corpus, as_corpus
+from ._corpus.named import Sources, for_each, named_files, named_texts, parallel_texts, with_seed
 from ._corpus.sources import Paths
-from ._jobs.counting import BYTES, GPT2, GREATEST, count, saved_counts_in, splitter_for
+from ._jobs.counting import BYTES, GPT2, GREATEST, count, has_counts, saved_counts_in, splitter_for
 from ._jobs.learning import Goal, learn_model
+from ._jobs.mixing import Mix
 from ._jobs.pieces import COVERAGE, learn_pieces
 from ._model.counts import WordCounts, counts_of_mapping
 from ._model.model import Model
-from ._text.documents import Documents, documents_to_study
+from ._text.documents import Documents
 from ._text.patterns import PIECES
 from ._text.splitting import Patterns, Splitter
 from ._tokenizer import Tokenizer
@@ -42,29 +44,55 @@ def _pattern_for(alphabet: str, pattern: Patterns) -> Patterns:
 
 
 def _learner(
-    splitter: Splitter, alphabet: str, coverage: float | None, goal: Goal, run: Run
-) -> Callable[[WordCounts], Model]:
+    splitter: Splitter, alphabet: str, coverage: float | None, run: Run
+) -> Callable[[WordCounts, Goal], Model]:
     "What makes a model of the counts, once the options have been checked."
     if splitter.patterns != PIECES:
         if coverage is not None:
             warn_unused("character_coverage", "every byte is a token without `alphabet='characters'`")
-        return partial(learn_model, goal=goal, run=run)
+        return partial(learn_model, run=run)
     if alphabet is not BYTES and alphabet != "characters":
         raise ValueError(f"the pattern {PIECES!r} and counts made with it are for `alphabet='characters'`")
     if coverage is not None and not (isinstance(coverage, Real) and 0 < coverage <= 1):
         raise ValueError(f"character_coverage must be a share above 0 and up to 1, not {coverage!r:.60}")
-    goal = goal._replace(tie_break=PIECES) if goal.tie_break is GREATEST else goal
-    return partial(learn_pieces, goal=goal, coverage=coverage or COVERAGE, run=run)
+    return lambda counts, goal: learn_pieces(
+        counts,
+        goal._replace(tie_break=PIECES) if goal.tie_break is GREATEST else goal,
+        coverage or COVERAGE,
+        run,
+    )
+
+
+def _trained(mix: Mix, run: Run, given: Mapping[str, Any], seed: int | None = None) -> Tokenizer:
+    "A tokenizer by the options that are `given` to one of the training functions."
+    sources, max_words = list(mix.sources.values()), given.get("max_words")
+    splitter = splitter_for(
+        sources, _pattern_for(given["alphabet"], given["pattern"]), given["special_tokens"]
+    )
+    goal = Goal(**{name: given[name] for name in Goal._fields if name in given})
+    goal = goal.from_bytes(len(splitter.added_tokens))
+    learn = _learner(splitter, given["alphabet"], given["character_coverage"], run)
+    if (start := given["superwords_from"]) is None:
+        return Tokenizer._of(learn(*mix.counted(splitter, goal, run, max_words)), run.engine)
+    if mix.shares or mix.parallel:
+        raise ValueError(f"{_NEEDS_TEXT}, and weights and fair merges work on counts")
+    for source in filter(has_counts, sources):
+        holder = [*(file.name for file in saved_counts_in(source)), "a source"][0]
+        raise ValueError(f"{holder} holds counts; {_NEEDS_TEXT}")
+    text = Documents.joined([Documents.of(source) for source in sources])
+    return Tokenizer._of(learn_superwords(text, splitter, goal, start, seed or 0, run, max_words), run.engine)
 
 
 def train(
-    texts: Text | Iterable[Text],
+    texts: Text | Iterable[Text] | Mapping[str, Any],
     vocab_size: int,
     *,
     special_tokens: Iterable[str] = (),
     pattern: str | Sequence[str] | None = GPT2,
     alphabet: str = BYTES,
     character_coverage: float | None = None,
+    weights: Mapping[str, float] | None = None,
+    fair_on: Mapping[str, Any] | None = None,
     tie_break: str = GREATEST,
     min_frequency: int = 1,
     max_token_bytes: int | None = None,
@@ -77,6 +105,8 @@ def train(
 ) -> Tokenizer:
     """Learn a tokenizer from one text, or from an iterable of documents (`str` or `bytes`).
 
+    `texts` may also map names to sources, each a text, an iterable, a `Corpus` or `WordCounts`.
+
     - `vocab_size` counts the 256 bytes, the merges and the special tokens. Running out of pairs is a warning.
     - `special_tokens` are cut out before counting, and get the last ids.
     - `pattern` is "gpt2", "cl100k", "o200k", "llama3", "qwen", any regex, or None for no splitting.
@@ -84,6 +114,10 @@ def train(
     - `alphabet="characters"` trains as SentencePiece does for Llama 2 and Mistral, and takes no pattern.
       `<unk>`, `<s>`, `</s>` and the special tokens then come first. The commonest characters get tokens,
       up to the share `character_coverage` of the text (default 0.99995); the rest fall back on bytes.
+    - `weights` maps each source's name to its share of the bytes, which its counts are scaled to.
+      `min_frequency` is then for a mix as large as the sources together. By default they are just added up.
+    - `fair_on` maps each source's name to a text that says the same in that language. Each merge is then
+      the best pair of the language that needs the most tokens for it. One that runs out of pairs drops out.
     - `tie_break` picks among equal counts: the "greatest" or "smallest" pair of byte strings, "lowest_id",
       or "sentencepiece", which is the default for characters.
     - `min_frequency` stops training when no pair occurs that often.
@@ -96,19 +130,14 @@ def train(
     - `engine` ("plain", "compiled" or "auto") and `workers` (default: all cores) never change the result.
     - `progress` turns the bars on or off; by default long work shows them in a terminal or a notebook.
     """
-    splitter = Splitter.for_training(_pattern_for(alphabet, pattern), special_tokens)
     seed = None if seed is None else whole_number(seed, "seed")
-    goal = Goal(vocab_size, tie_break, min_frequency, max_token_bytes, target_ratio)
-    goal, run = goal.from_bytes(len(splitter.added_tokens)), Run(engine, workers, progress)
-    learn = _learner(splitter, alphabet, character_coverage, goal, run)
-    if superwords_from is None:
-        if seed is not None:
-            warn_unused("seed", "nothing is drawn at random without `superwords_from=...`")
-        return Tokenizer._of(learn(count(documents_to_study(texts), splitter, run)), engine)
-    if isinstance(texts, Corpus):
-        texts, seed = corpus_and_seed(texts, {"seed": seed}, is_random=True)
-    model = learn_superwords(documents_to_study(texts), splitter, goal, superwords_from, seed or 0, run)
-    return Tokenizer._of(model, engine)
+    if superwords_from is None and seed is not None:
+        warn_unused("seed", "nothing is drawn at random without `superwords_from=...`")
+    sources = named_texts(texts)
+    if superwords_from is not None:
+        sources, seed = with_seed(sources, {"seed": seed}, is_random=True)
+    mix = Mix(sources, weights, None if fair_on is None else named_texts(fair_on))
+    return _trained(mix, Run(engine, workers, progress), locals(), seed)
 
 # %% ../nbs/internals/training.ipynb #83fc3b92
 @suggesting_options
@@ -146,19 +175,21 @@ def count_files(
     """
     corpus, run = as_corpus(paths, locals()), Run(engine, workers, progress, client)
     return count(
-        corpus, splitter_for(corpus, _pattern_for(alphabet, pattern), special_tokens), run, max_words
+        corpus, splitter_for([corpus], _pattern_for(alphabet, pattern), special_tokens), run, max_words
     )
 
 # %% ../nbs/internals/training.ipynb #e756a5a8
 @suggesting_options
 def train_files(
-    paths: Paths | Corpus,
+    paths: Paths | Corpus | Mapping[str, Any],
     vocab_size: int,
     *,
     special_tokens: Iterable[str] = (),
     pattern: str | Sequence[str] | None = GPT2,
     alphabet: str = BYTES,
     character_coverage: float | None = None,
+    weights: Mapping[str, float] | None = None,
+    fair_on: Mapping[str, Any] | None = None,
     tie_break: str = GREATEST,
     min_frequency: int = 1,
     max_token_bytes: int | None = None,
@@ -182,20 +213,16 @@ def train_files(
 ) -> Tokenizer:
     """Like `train`, from a file, a folder or a glob (`str` or `Path`), a list of those, or a `Corpus`.
 
+    `paths` may map names to any of those. In `fair_on`, a `str` that has the form of a path is one.
+    Each named source is sampled by itself, and with `weights` or `fair_on` each has its own `max_words`.
+
     `max_words` and a Dask `client` are as for `count_files`, and so are the options from `format` on.
     `seed` serves both `sample_bytes` and `superwords_from`, but then a `Corpus` keeps its own sample.
     """
-    corpus, seed = corpus_and_seed(paths, locals(), is_random=superwords_from is not None)
-    splitter = splitter_for(corpus, _pattern_for(alphabet, pattern), special_tokens)
-    goal = Goal(vocab_size, tie_break, min_frequency, max_token_bytes, target_ratio)
-    goal, run = goal.from_bytes(len(splitter.added_tokens)), Run(engine, workers, progress, client)
-    learn = _learner(splitter, alphabet, character_coverage, goal, run)
-    if superwords_from is None:
-        return Tokenizer._of(learn(count(corpus, splitter, run, max_words)), engine)
-    if saved := saved_counts_in(corpus):
-        raise ValueError(f"{saved[0].name} holds counts; {_NEEDS_TEXT}")
-    model = learn_superwords(Documents.of(corpus), splitter, goal, superwords_from, seed or 0, run, max_words)
-    return Tokenizer._of(model, engine)
+    given = dict(locals())
+    sources, seed = with_seed(named_files(paths), given, is_random=superwords_from is not None)
+    mix = Mix(sources, weights, None if fair_on is None else parallel_texts(fair_on, given))
+    return _trained(mix, Run(engine, workers, progress, client), given, seed)
 
 # %% ../nbs/internals/training.ipynb #d7a362e9
 def _as_word_counts(
@@ -214,13 +241,15 @@ def _as_word_counts(
 
 # %% ../nbs/internals/training.ipynb #0cd6eeff
 def train_counts(
-    counts: Mapping[str, int] | Mapping[bytes, int],
+    counts: Mapping[str, int] | Mapping[bytes, int] | Mapping[str, Mapping[Any, int]],
     vocab_size: int,
     *,
     special_tokens: Iterable[str] = (),
     pattern: str | Sequence[str] | None = GPT2,
     alphabet: str = BYTES,
     character_coverage: float | None = None,
+    weights: Mapping[str, float] | None = None,
+    fair_on: Mapping[str, Any] | None = None,
     tie_break: str = GREATEST,
     min_frequency: int = 1,
     max_token_bytes: int | None = None,
@@ -232,14 +261,15 @@ def train_counts(
 ) -> Tokenizer:
     """Like `train`, from a mapping of word -> count. Words are not split again; `pattern` is for encoding.
 
-    `WordCounts` bring their own pattern and special tokens. `superwords_from` is refused: it needs the text.
+    `counts` may also map names to such mappings. `WordCounts` bring their own pattern and special tokens.
+    `superwords_from` is refused: it needs the text.
     """
     if superwords_from is not None:
         raise ValueError(f"{_NEEDS_TEXT}; use train or train_files")
-    run, words = (
-        Run(engine, workers, progress),
-        _as_word_counts(counts, _pattern_for(alphabet, pattern), special_tokens),
-    )
-    goal = Goal(vocab_size, tie_break, min_frequency, max_token_bytes, target_ratio)
-    splitter, goal = Splitter.for_training(words.pattern, ()), goal.from_bytes(len(words.special_counts))
-    return Tokenizer._of(_learner(splitter, alphabet, character_coverage, goal, run)(words), engine)
+    given, run, pattern = dict(locals()), Run(engine, workers, progress), _pattern_for(alphabet, pattern)
+    is_named = isinstance(counts, dict) and isinstance(next(iter(counts.values()), 0), Mapping)
+    named: Any = counts if is_named else {None: counts}
+    special = special_tokens if isinstance(special_tokens, Collection | None) else list(special_tokens)
+    sources: Sources = for_each(named, lambda each: _as_word_counts(each, pattern, special))
+    mix = Mix(sources, weights, None if fair_on is None else named_texts(fair_on))
+    return _trained(mix, run, given | {"pattern": GPT2, "special_tokens": ()})

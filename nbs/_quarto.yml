@@ -42,6 +42,7 @@ website:
           - guides/tokenizer.ipynb
           - guides/command_line.ipynb
           - guides/corpora.ipynb
+          - guides/mixing.ipynb
           - guides/interop.ipynb
           - guides/truncating.ipynb
           - guides/extending.ipynb

@@ -4,8 +4,8 @@ make bench
 make bench CORPORA="stdlib mine.txt"
 
 This installs the peers in an environment of their own, fetches four corpora and six tokenizers, times every
-job, and writes the figures that the speed chapter charts. It takes most of an hour, runs on Linux and macOS, and
-wants a machine that is otherwise idle. It is no part of the tests: a timing cannot pass or fail.
+job, and writes the figures that the speed chapter charts. It takes most of an hour, runs on Linux and macOS,
+and wants a machine that is otherwise idle. It is no part of the tests: a timing cannot pass or fail.
 """
 
 import json
@@ -13,6 +13,7 @@ import os
 import platform
 import random
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -113,7 +114,7 @@ def run_contest(contest: Contest, folder: Path, n_runs: int) -> Iterator[dict[st
         yield {
             "contest": contest.name,
             "corpus": contest.corpus.stem,
-            "mb": contest.corpus.stat().st_size / 1e6,
+            "mb": sum(path.stat().st_size for path in [*contest.corpus.glob("*")] or [contest.corpus]) / 1e6,
             "who": label,
         } | figures
 
@@ -172,6 +173,9 @@ def programme(corpora: list[Path], folder: Path) -> Iterator[Contest]:
     yield Contest("train_pieces", "train_pieces", part, _among("bpe_nb", "sentencepiece"))
     for call in ("encode_line", "encode_batch", "decode", "decode_line"):
         yield Contest(call, "calls", first, _among("bpe_nb", "tiktoken", call=call))
+    if shutil.which("apt-get"):
+        six = materials.six_languages(folder)
+        yield Contest("train_mix", "train_mix", six, _varying("merges", "ordinary", "fair"))
     yield Contest("train by size", "train", first, _varying("size", 32_000, 256_000))
     spaced = folder / f"50 MB of {first.name}"
     lines = _sample(first, 50_000_000, spaced).read_text(encoding="utf-8").split("\n")

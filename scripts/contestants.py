@@ -131,6 +131,13 @@ def train_pieces(who: str, path: Path, folder: Path) -> Work:
     return work
 
 
+# A folder with a file for each language, or the one file of the warm-up.
+def train_mix(who: str, path: Path, folder: Path, merges: str) -> Work:
+    sources = {file.name: file for file in path.iterdir()} if path.is_dir() else {"en": path}
+    options = {"fair_on": {name: folder / "parallel" / name for name in sources}} if merges == "fair" else {}
+    return lambda: len(import_module(who).train_files(sources, 32_000, engine="compiled", **options).vocab)
+
+
 def count(who: str, path: Path, folder: Path, workers: int) -> Work:
     return lambda: len(import_module(who).count_files(path, workers=workers, engine="compiled"))
 

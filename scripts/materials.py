@@ -58,9 +58,12 @@ def prose() -> Iterator[str]:
     yield from _texts(_packaged("python3.11-doc", "*/_sources/*.txt"))
 
 
+def _without_tags(page: str) -> str:
+    return re.sub(r"\s*\n\s*", "\n", html.unescape(re.sub("<.*?>", "", page, flags=re.DOTALL)))
+
+
 def multilingual() -> Iterator[str]:
-    for page in _texts(_packaged("debian-handbook", "*.html")):
-        yield re.sub(r"\s*\n\s*", "\n", html.unescape(re.sub("<.*?>", "", page, flags=re.DOTALL)))
+    yield from map(_without_tags, _texts(_packaged("debian-handbook", "*.html")))
     for package in ("manpages-de", "manpages-ja", "manpages-ru", "manpages-zh"):
         yield from _texts(_packaged(package, "*/man/*.gz"))
 
@@ -78,6 +81,20 @@ def stdlib() -> Iterator[str]:
 CORPORA: dict[str, Callable[[], Iterator[str]]] = {
     each.__name__: each for each in (prose, multilingual, code, stdlib)
 }
+
+
+def six_languages(folder: Path) -> Path:
+    "A folder with the Debian handbook in six languages, and beside it one with Django's messages in each."
+    names = {"en-US": "en", "de-DE": "de", "ru-RU": "ru", "el-GR": "el", "ar-MA": "ar", "ja-JP": "ja"}
+    for part in ("six", "parallel"):
+        (folder / part).mkdir()
+    for name, file in _packaged("debian-handbook", "*.html"):
+        if language := names.get(Path(name).parent.name):
+            with open(folder / "six" / language, "ab") as out:
+                out.write(_without_tags(file.read().decode()).encode())
+    for language, text in bpe_nb.samples.parallel(names.values()).items():
+        (folder / "parallel" / language).write_bytes(text.encode())
+    return folder / "six"
 
 
 def corpus_file(name: str) -> Path:

@@ -51,6 +51,7 @@ def files(scratch, monkeypatch):
         "data/b.md": OTHER.encode(),
         "ids.txt": b"1 2",
         "new_id.txt": b"280",
+        "special_id.txt": b"279",
         "merged_id.txt": b"274",
         "wide.bin": b"h\0\0\0i\0\0\0",
     }.items():
@@ -102,6 +103,11 @@ CASES = {
     "numpy": Case(True),
     "dtype": Case("uint32"),
     "end_of_document": Case("<s>"),
+    "start_of_document": Case("<s>"),
+    "validation": Case(0.5, separator=" "),
+    "skip_special": Case(True),
+    "weights": Case({"a": 1, "b": 9}, source={"a": "a.txt", "b": "b.txt"}),
+    "fair_on": Case({"a": "low", "b": OTHER}, source={"a": "a.txt", "b": "b.txt"}),
     "shard_bytes": Case(200),
     "suffix": Case(".npy"),
     "unit": Case("byte"),
@@ -141,10 +147,18 @@ def load(model):
 def written(write):
     write(out := next(NEW) + ".bin")
     return (
-        {p.name: p.read_bytes() for p in Path(out).iterdir()}
+        {p.relative_to(out): p.read_bytes() for p in Path(out).rglob("*.*")}
         if Path(out).is_dir()
         else Path(out).read_bytes()
     )
+
+
+def texts(source, alone=TEXT, form=str):
+    return form(alone) if isinstance(source, str) else {"a": form(TEXT), "b": form(OTHER)}
+
+
+def counted(text):
+    return dict(bpe_nb.count_files(Corpus.from_documents(text)))
 
 
 def drawn(ax):
@@ -160,9 +174,9 @@ def drawn(ax):
 
 # Each public callable that has options: how to call it, and the cases that differ from the usual ones.
 FUNCTIONS = {
-    "train": (lambda s, m, **o: bpe_nb.train(TEXT, 290, **o), {"seed": Case(3, superwords_from=262)}),
+    "train": (lambda s, m, **o: bpe_nb.train(texts(s), 290, **o), {"seed": Case(3, superwords_from=262)}),
     "train_files": (lambda s, m, **o: bpe_nb.train_files(s, 290, **o), {}),
-    "train_counts": (lambda s, m, **o: bpe_nb.train_counts(dict(bpe_nb.count_files(s)), 280, **o), {}),
+    "train_counts": (lambda s, m, **o: bpe_nb.train_counts(texts(s, form=counted), 280, **o), {}),
     "count_files": (lambda s, m, **o: bpe_nb.count_files(s, **o), {}),
     "load": (lambda s, m, **o: bpe_nb.load(m or "m.json", **o), RANKS),
     "Corpus": (lambda s, m, **o: list(Corpus(s, **o)), {}),
@@ -175,10 +189,18 @@ FUNCTIONS = {
     "Tokenizer.encode_files": (lambda s, m, **o: written(lambda out: load(m).encode_files(s, out, **o)), {}),
     "Tokenizer.decode_file": (lambda s, m, **o: written(lambda out: T.decode_file("ids.bin", out, **o)), {}),
     "Tokenizer.export": (lambda s, m, **o: written(lambda out: T.export(out, "huggingface", **o)), {}),
+    "Tokenizer.count": (lambda s, m, **o: T.count(TEXT, **o), {}),
+    "Tokenizer.encode_iterable": (lambda s, m, **o: list(T.encode_iterable(TEXT, **o)), {}),
+    "Tokenizer.cut": (lambda s, m, **o: T.cut("<s>a", 1, **o), {}),
+    "Tokenizer.chunks": (lambda s, m, **o: T.chunks("<s>a", 1, **o), {}),
+    "Tokenizer.decode": (lambda s, m, **o: T.decode([279], **o), {}),
+    "Tokenizer.decode_bytes": (lambda s, m, **o: T.decode_bytes([279], **o), {}),
+    "Tokenizer.decoder": (lambda s, m, **o: T.decoder(**o).feed(279), {}),
+    "StreamDecoder": (lambda s, m, **o: bpe_nb.StreamDecoder(T, **o).feed(279), {}),
     "Tokenizer.offsets": (lambda s, m, **o: T.offsets(TEXT, **o), {}),
     "Tokenizer.pruned": (lambda s, m, **o: T.pruned(TEXT, 270, **o), {}),
     "Tokenizer.extended": (
-        lambda s, m, **o: T.extended(**{"texts": OTHER, "vocab_size": 292} | o),
+        lambda s, m, **o: T.extended(**{"texts": texts(s, OTHER), "vocab_size": 292} | o),
         {"texts": Case(TEXT), "vocab_size": Case(285)},
     ),
     "compression_curve": (lambda s, m, **o: bpe_nb.compression_curve(T, TEXT, **o), {}),
@@ -291,6 +313,7 @@ LINES = {
     "count": "count {source} -o out/c",
     "encode": "encode {model} {source}",
     "decode": "decode {model} {source}",
+    "tokens": "tokens {model} {source}",
     "convert": "convert {model} -o out/m",
     "inspect": "inspect {model} {source} --limit 99",
     "curve": "curve {source} --vocab-size 280 --csv out/c.csv -o out/c.svg",
@@ -310,6 +333,11 @@ FLAGS = {
     "decode --special": Case("x.y", source="new_id.txt"),
     "--pattern": Case(r"\w+", model="ranks"),
     "--vocab-size": Case(266),
+    "--weights": Case("a=1,b=9", source="a=a.txt b=b.txt"),
+    "--fair-on": Case("a=ids.txt' --fair-on 'b=b.txt", source="a=a.txt b=b.txt"),
+    "--validation": Case(0.5, separator=" ", output="out/tokens"),
+    "--skip-special": Case(True, quiet_alone=True, source="special_id.txt"),
+    "--per-file": Case(True),
     "--rename": Case("<s>' '<t>"),
     "decode --subfolder": Case("inner", model="outer", source="merged_id.txt"),
     "--keep": Case(T.decode([278])),

@@ -16,7 +16,7 @@ from bpe_nb._basics.utf8 import to_bytes
 from bpe_nb._engine import plain_merger, plain_trainer
 from bpe_nb._engine.plain import decode_bytes
 from bpe_nb._engine.plain_merger import merge_by_rank
-from bpe_nb._engine.plain_trainer import TIE_BREAKS, Merge, incremental_merges, take_merges
+from bpe_nb._engine.plain_trainer import TIE_BREAKS, Merge, PlainTrainer, take_merges
 from bpe_nb._model.model import Model
 from bpe_nb._text.added_tokens import Spellings
 from bpe_nb._text.regexes import PATTERNS, compile_pattern, cut_words
@@ -47,7 +47,7 @@ def spelled(steps):
 
 
 def learn(counts, n_merges, **options):
-    return spelled(take_merges(incremental_merges(as_ids(counts), **options), n_merges))
+    return spelled(take_merges(PlainTrainer(as_ids(counts), **options), n_merges))
 
 
 def encode(data, ranks, pattern="gpt2"):
@@ -142,7 +142,7 @@ def test_special_tokens_are_leftmost_then_longest(text, special):
 @given(table=word_table)
 def test_each_merge_is_the_one_that_the_rule_describes(tie_break, cap, table):
     # The book's loop, with the other tie rules and the limit on length written out.
-    steps = list(incremental_merges(table, tie_break=tie_break, max_token_bytes=cap))
+    steps = list(PlainTrainer(table, tie_break=tie_break, max_token_bytes=cap))
     ids = {token: token_id for token_id, token in spelled(steps)[0].items()}
     words = {split_bytes(bytes(word)): count for word, count in table.items()}
 
@@ -161,8 +161,8 @@ def test_each_merge_is_the_one_that_the_rule_describes(tie_break, cap, table):
 
 
 def test_other_starting_tokens_and_large_counts():
-    assert next(incremental_merges(as_ids({b"qu": 5_000_000_000, b"xy": 7})))[:3] == (*b"qu", 5_000_000_000)
-    assert list(incremental_merges({(2, 0): 1, (1, 0): 1}, [b"a", b"b", b"b"])) == [
+    assert PlainTrainer(as_ids({b"qu": 5_000_000_000, b"xy": 7})).lead()[:3] == (*b"qu", 5_000_000_000)
+    assert list(PlainTrainer({(2, 0): 1, (1, 0): 1}, [b"a", b"b", b"b"])) == [
         (1, 0, 1, 1),
         (2, 0, 1, 1),
     ]
@@ -243,7 +243,7 @@ def test_work_on_one_long_word_is_linear(word, monkeypatch):
 
     monkeypatch.setattr(plain_trainer, "Chain", CountingChain)
     monkeypatch.setattr(plain_merger, "Chain", CountingChain)
-    steps = take_merges(incremental_merges({tuple(word): 1}), 1000)
+    steps = take_merges(PlainTrainer({tuple(word): 1}), 1000)
     vocab, merges = spelled(steps)
     ids = merge_by_rank(word, Model(vocab, merges).ranks)
     assert len(ids) == len(word) - sum(step.saved for step in steps)

@@ -12,23 +12,15 @@ import click
 
 from bpe_nb._cli.options import (
     check_files,
-    corpus_of,
     load_tokenizer,
     model_options,
     options,
+    parallel_of,
+    per_file_option,
     reading_options,
     running_options,
+    sources_of,
 )
-
-# %% ../../nbs/internals/cli/compare.ipynb #178de833
-def _files_by_language(parallel: tuple[str, ...]) -> dict[str, list[str]]:
-    files: dict[str, list[str]] = {}
-    for given in parallel:
-        language, _, path = given.partition("=")
-        if not (language and path):
-            raise click.UsageError(f"--parallel takes LANGUAGE=FILE, such as de=german.txt, not {given!r}")
-        files.setdefault(language, []).append(path)
-    return files
 
 # %% ../../nbs/internals/cli/compare.ipynb #220d8ffd
 _own_options = options(
@@ -57,6 +49,7 @@ _own_options = options(
 @click.command()
 @click.argument("files", nargs=-1)
 @_own_options
+@per_file_option
 @model_options
 @reading_options
 @running_options
@@ -66,6 +59,7 @@ def compare(
     parallel: tuple[str, ...],
     alpha: float,
     csv: str | None,
+    per_file: bool,
     loading: dict[str, Any],
     reading: dict[str, Any],
     engine: str,
@@ -75,17 +69,15 @@ def compare(
 
     The table gives bytes per token, tokens per word (a word being whatever stands between spaces), the
     share of the vocabulary that is used, Rényi efficiency, and the cost of each language of --parallel.
+    Write NAME=PATH among FILES, or give --per-file, to see each source by itself as well.
     """
     from bpe_nb._study.compare import compare as compare_on
 
-    whole = {
-        name: value for name, value in reading.items() if name not in ("sample_bytes", "seed", "exclude")
-    }
-    translations = {name: corpus_of(paths, whole) for name, paths in _files_by_language(parallel).items()}
-    corpus = corpus_of(files, reading)
+    translations = parallel_of("--parallel", parallel, reading)
+    corpus = sources_of(files, reading, per_file=per_file)
     if csv == "-":
         raise click.UsageError("--csv needs the name of a file")
-    check_files(["-", csv], [corpus, *translations.values()], *models)
+    check_files(["-", csv], [corpus, translations], *models)
     tokenizers = {source: load_tokenizer(source, loading, engine) for source in models}
     result = compare_on(tokenizers, corpus, parallel=translations, alpha=alpha, **running)
     if csv is not None:

@@ -9,18 +9,20 @@ __all__ = ['Curves', 'curve']
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from bpe_nb._cli.options import (
     check_files,
-    corpus_of,
     load_tokenizer,
     options,
     pattern_of,
+    per_file_option,
     reading_options,
     running_options,
+    sources_of,
     special_option,
 )
 
@@ -87,28 +89,42 @@ def _loaded(making: dict[str, Any], engine: str) -> "dict[str, Tokenizer]":
     return {source: load_tokenizer(source, loading, engine) for source in making.get("models", ())}
 
 # %% ../../nbs/internals/cli/curve.ipynb #53f02e1a
-def _texts(corpus: Any, held_out: Any, trains: bool) -> dict[str, Any]:
+def _texts(sources: dict[Any, Any], held_out: dict[Any, Any] | None, trains: bool) -> dict[str, Any]:
+    from bpe_nb._text.documents import Documents
     from bpe_nb._text.sampling import hold_out_tenth
 
     if held_out is None and trains:
-        most, tenth = hold_out_tenth(corpus)
-        if next(tenth.chunks(), None):
-            corpus, held_out = most, tenth
-        else:
+        parts = {name: hold_out_tenth(Documents.of(text)) for name, text in sources.items()}
+        if short := [name for name, (_, tenth) in parts.items() if not next(tenth.chunks(), None)]:
+            what = "the text" if short == [None] else repr(short[0])
             warnings.warn(
-                "the text is too short to hold a tenth out; name other text with --held-out", stacklevel=2
+                f"{what} is too short to hold a tenth out; name other text with --held-out", stacklevel=2
             )
-    return {"training text": corpus} | ({} if held_out is None else {"held-out text": held_out})
+        else:
+            sources, held_out = ({name: both[side] for name, both in parts.items()} for side in (0, 1))
+    return {"training text": sources} | ({} if held_out is None else {"held-out text": held_out})
+
+
+def _whole(sources: dict[Any, Any]) -> Any:
+    from bpe_nb._text.documents import Documents
+
+    return sources[None] if None in sources else Documents.joined([*map(Documents.of, sources.values())])
 
 # %% ../../nbs/internals/cli/curve.ipynb #e48626ad
 def _measure(tokenizers: "dict[str, Tokenizer]", texts: dict[str, Any], running: dict[str, Any]) -> Curves:
     from bpe_nb._study.curves import compression_curve
 
     *_, judged = texts.values()
-    jobs = {name: (tokenizer, judged) for name, tokenizer in tokenizers.items()}
+    if None not in judged:
+        return {
+            f"{source}, {name}" if len(tokenizers) > 1 else source: found
+            for name, tokenizer in tokenizers.items()
+            for source, found in compression_curve(tokenizer, judged, **running).items()
+        }
+    jobs = {name: (tokenizer, judged[None]) for name, tokenizer in tokenizers.items()}
     if len(tokenizers) == 1 and len(texts) > 1:
         (tokenizer,) = tokenizers.values()
-        jobs = {name: (tokenizer, text) for name, text in texts.items()}
+        jobs = {name: (tokenizer, _whole(text)) for name, text in texts.items()}
     return {name: compression_curve(*job, **running) for name, job in jobs.items()}
 
 # %% ../../nbs/internals/cli/curve.ipynb #30642eed
@@ -154,7 +170,7 @@ def _draw(
     from bpe_nb._display.charts import new_figure, save_figure
 
     figure, axes = new_figure(2 if "costs" in drawing else 1)
-    training, judged = texts["training text"], [*texts.values()][-1]
+    training, judged = _whole(texts["training text"]), _whole([*texts.values()][-1])
     points = plots.landmarks(training, judged, **running) if "landmarks" in drawing else None
     on_held_out = len(texts) > 1 and list(curves) != list(texts)
     title = drawing.get(
@@ -178,10 +194,13 @@ def _check_outputs(chart: str, csv: str | None, corpora: list[Any], models: list
 # %% ../../nbs/internals/cli/curve.ipynb #84303add
 def _rereadable(corpus: Any, sampled: bool, stack: ExitStack) -> Any:
     from bpe_nb._corpus.corpus import stored_size
+    from bpe_nb._jobs.counting import has_counts
     from bpe_nb._jobs.tally import empty_text
     from bpe_nb._text.documents import Documents
     from bpe_nb._text.sampling import rereadable
 
+    if has_counts(corpus):
+        return corpus
     text = Documents.of(corpus)
     if sampled or stored_size(corpus) is None:
         text = stack.enter_context(rereadable(text))
@@ -194,15 +213,17 @@ _HELP = """Chart bytes per token against vocabulary size, with a point for every
 
 With --vocab-size, train on FILES and measure on held-out text: every tenth passage, unless --held-out
 names other files. With --model, measure on FILES. Give both to set a new tokenizer beside others.
-With no FILES, standard input is read.
+With no FILES, standard input is read. Write NAME=PATH, or give --per-file, for a curve for each source.
 
 \b
   bpe-nb curve corpus/ --vocab-size 64000 --costs -o curve.png --csv curve.csv
   bpe-nb curve sample.txt -m model.json -m openai-community/gpt2 -o curve.svg
+  bpe-nb curve en=en.txt hi=hi.txt -m model.json --csv curves.csv
 """
 _file_options = options(
     click.argument("files", nargs=-1),
     click.option("--held-out", multiple=True, metavar="FILE", help="Text to measure on; may be repeated."),
+    per_file_option,
     click.option(
         "-o",
         "--output",
@@ -230,6 +251,7 @@ _file_options = options(
 def curve(
     files: tuple[str, ...],
     held_out: tuple[str, ...],
+    per_file: bool,
     output: str,
     csv: str | None,
     target_ratio: float | None,
@@ -246,20 +268,20 @@ def curve(
     seed = reading.get("seed")
     if "superwords_from" in making and "sample_bytes" not in reading:
         reading = reading | {"seed": None}  # It is for the superwords alone.
-    corpora = [
-        corpus_of(files, reading),
-        *([corpus_of(held_out, reading | {"exclude": ()})] if held_out else []),
-    ]
+    corpora = [sources_of(files, reading, per_file=per_file and not held_out)]
+    corpora += [sources_of(held_out, reading | {"exclude": ()}, per_file=per_file)] if held_out else []
+    corpora = [each if isinstance(each, dict) else {None: each} for each in corpora]
     if held_out and not runs and len(loaded) > 1 and "landmarks" not in drawing:
         warnings.warn("FILES are not used: several models are measured on --held-out alone", stacklevel=2)
     _check_outputs(output, csv, corpora, list(loaded))
     with ExitStack() as stack:
         if runs or len(loaded) > 1 or "landmarks" in drawing:
-            corpora = [_rereadable(corpus, "sample_bytes" in reading, stack) for corpus in corpora]
+            copy = partial(_rereadable, sampled="sample_bytes" in reading, stack=stack)
+            corpora = [{name: copy(corpus) for name, corpus in sources.items()} for sources in corpora]
         texts = _texts(corpora[0], corpora[1] if held_out else None, trains=bool(runs))
         trained = {
             name: train(
-                texts["training text"],
+                _whole(texts["training text"]),
                 **run,
                 seed=seed if "superwords_from" in run else None,
                 engine=engine,

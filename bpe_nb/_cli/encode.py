@@ -14,16 +14,17 @@ import click
 from bpe_nb._cli.options import (
     byte_size,
     check_files,
-    corpus_of,
     engine_option,
     load_tokenizer,
     model_options,
     options,
     or_stdin,
+    ordinary_option,
     progress_option,
     reading_options,
     running_options,
     scheduler_option,
+    sources_of,
 )
 
 # %% ../../nbs/internals/cli/encode.ipynb #b33908b3
@@ -34,12 +35,24 @@ def _id_or_token(text: str) -> int | str:
 _ID_TYPES = click.Choice(["uint16", "uint32"])
 _layout_options = options(
     click.option(
+        "--start-of-document",
+        type=_id_or_token,
+        metavar="TOKEN",
+        help="A special token, or an id, to put before each document.",
+    ),
+    click.option(
         "--end-of-document",
         type=_id_or_token,
         metavar="TOKEN",
         help="A special token, or an id, to put after each document.",
     ),
-    click.option("--ordinary", is_flag=True, help="Encode what looks like a special token as text."),
+    click.option(
+        "--validation",
+        type=float,
+        metavar="SHARE",
+        help="Set this share of documents apart, in tokens/validation/ or ids.validation.bin; see --seed.",
+    ),
+    ordinary_option,
     click.option(
         "--template",
         is_flag=True,
@@ -101,7 +114,7 @@ def encode(model: str, files: tuple[str, ...], output: str, engine: str, **given
     Decoding gives back the text as UTF-8 with no BOM; with --format raw, the very bytes of any file.
     """
     layout, sharding, loading = given.pop("layout"), given.pop("sharding"), given.pop("loading")
-    in_shards, corpus = _wants_shards(output, layout, sharding), corpus_of(files, given.pop("reading"))
+    in_shards, corpus = _wants_shards(output, layout, sharding), sources_of(files, given.pop("reading"))
     if in_shards:
         client = sharding.pop("scheduler", None)
         load_tokenizer(model, loading, engine).encode_files(
@@ -119,6 +132,7 @@ def encode(model: str, files: tuple[str, ...], output: str, engine: str, **given
     "-o", "--output", default="-", metavar="OUT", help="Where to write the text. [default: standard output]"
 )
 @click.option("--dtype", type=_ID_TYPES, help="Read a bare array of this type. [default for .bin: as encode]")
+@click.option("--skip-special", is_flag=True, help="Leave special tokens out.")
 @model_options
 @engine_option
 @progress_option

@@ -17,6 +17,8 @@ from bpe_nb._cli.options import (
     corpus_of,
     load_tokenizer,
     merging_options,
+    mix_of,
+    mixing_options,
     model_options,
     options,
     reading_options,
@@ -26,14 +28,13 @@ from bpe_nb._cli.options import (
 )
 
 if TYPE_CHECKING:
-    from bpe_nb._corpus.corpus import Corpus
     from bpe_nb._tokenizer import Tokenizer
 
 # %% ../../nbs/internals/cli/reshape.ipynb #f5d07d91
-def _check_files(output: str, table: str | None, corpus: "Corpus | None", model: str) -> None:
+def _check_files(output: str, table: str | None, model: str, *corpora: Any) -> None:
     if "-" in (output, table):
         raise click.UsageError("each output needs the name of a file of its own")
-    check_files([output, table], [corpus], model)
+    check_files([output, table], corpora, model)
 
 
 def _write(new: "Tokenizer", output: str, table: str | None, ids: Mapping[int, Any]) -> None:
@@ -73,7 +74,7 @@ def truncate(model: str, vocab_size: int, output: str, id_map: str | None, loadi
 
     Bytes and special tokens stay. The tokens left are renumbered in their old order.
     """
-    _check_files(output, id_map, None, model)
+    _check_files(output, id_map, model)
     new = (old := load_tokenizer(model, loading)).truncated(vocab_size)
     _write(new, output, id_map, new.id_map(old))
 
@@ -91,9 +92,9 @@ def prune(
     """Remove the tokens of MODEL that the text in FILES uses least.
 
     Bytes, special tokens and the parts of every kept token stay. Those left are renumbered in their old
-    order. FILES are as for bpe-nb train; with none, standard input is read.
+    order. FILES are as for bpe-nb count; with none, standard input is read.
     """
-    _check_files(output, id_map, corpus := corpus_of(files, given["reading"]), model)
+    _check_files(output, id_map, model, corpus := corpus_of(files, given["reading"]))
     old = load_tokenizer(model, given["loading"], given["engine"])
     new = old.pruned(
         corpus, vocab_size, keep=given["keep"], workers=given["workers"], progress=given["progress"]
@@ -113,7 +114,7 @@ def prune(
     metavar="NAME",
     help="Learn only tokens with a character of this script, such as Cyrillic; may be repeated.",
 )
-@options(model_options, merging_options, reading_options, running_options)
+@options(model_options, mixing_options, merging_options, reading_options, running_options)
 def extend(
     model: str, files: tuple[str, ...], vocab_size: int | None, output: str, old_ids: str | None, **given: Any
 ) -> None:
@@ -125,9 +126,11 @@ def extend(
     special = given["loading"].pop("special_tokens", ())
     if vocab_size is None and (files or not special):
         raise click.UsageError("Missing option '--vocab-size'.")
-    corpus = None if vocab_size is None else corpus_of(files, given["reading"])
-    warn_of(given["reading"] if corpus is None else (), "no text is read without --vocab-size")
-    _check_files(output, old_ids, corpus, model)
+    corpus, mix = (None, {}) if vocab_size is None else mix_of(files, given["reading"], given["mixing"])
+    warn_of(
+        given["reading"] | given["mixing"] if corpus is None else (), "no text is read without --vocab-size"
+    )
+    _check_files(output, old_ids, model, corpus, mix.get("fair_on"))
     old = load_tokenizer(model, given["loading"], given["engine"])
     running = {"workers": given["workers"], "progress": given["progress"]}
     new = old.extended(
@@ -135,6 +138,7 @@ def extend(
         vocab_size,
         special_tokens=special,
         scripts=given["scripts"] or None,
+        **mix,
         **given["merging"],
         **running,
     )

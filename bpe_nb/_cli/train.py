@@ -6,13 +6,19 @@
 __all__ = ['count', 'train']
 
 # %% ../../nbs/internals/cli/train.ipynb #8ada5007
+import os
+import re
+import warnings
 from typing import Any
 
 import click
 
 from bpe_nb._cli.options import (
+    check_output,
     checked_corpus,
     merging_options,
+    mix_of,
+    mixing_options,
     options,
     pattern_of,
     reading_options,
@@ -52,16 +58,26 @@ def _settings(counting: dict[str, Any]) -> dict[str, Any]:
     return counting | ({"pattern": patterns if len(patterns) > 1 else patterns[0]} if patterns else {})
 
 # %% ../../nbs/internals/cli/train.ipynb #0c5186c5
+def _is_model(path: str) -> bool:
+    "Whether this looks like one of our models, a `tokenizer.json`, a rank file or a SentencePiece model."
+    if not os.path.isfile(path):
+        return os.path.isfile(os.path.join(path, "tokenizer.json"))
+    with open(path, "rb") as file:
+        head = file.read(200)
+    starts = rb'\W*"format": ?"bpe_nb [a-z ]*model"|\W*"version": ?"[12]\.0",\s*"truncation"|\S{2}== 0\s'
+    return path.endswith(".model") or bool(re.match(starts, head))
+
+
 @click.command()
 @click.argument("files", nargs=-1)
-@click.option("-o", "--output", required=True, metavar="COUNTS", help="Where to write the counts.")
+@click.option("-o", "--output", metavar="COUNTS", help="Where to write the counts. [required]")
 @_counting_options
 @reading_options
 @scheduler_option
 @running_options
 def count(
     files: tuple[str, ...],
-    output: str,
+    output: str | None,
     counting: dict[str, Any],
     reading: dict[str, Any],
     scheduler: str | None,
@@ -70,10 +86,15 @@ def count(
     """Count the words in FILES, and save the counts for bpe-nb train.
 
     FILES are files, folders or globs of text, JSON, CSV or Parquet, compressed or not; with none,
-    standard input is read. Files of counts among them are added in.
+    standard input is read. Files of counts among them are added in. To count tokens, see bpe-nb tokens.
     """
     from bpe_nb._training import count_files
 
+    hint = "this command counts words for training; to count tokens, use bpe-nb tokens MODEL FILE..."
+    if output is None:
+        raise click.UsageError(f"Missing option '-o' / '--output': {hint}")
+    if files and _is_model(files[0]):
+        warnings.warn(f"{files[0]} is a model, and {hint}", stacklevel=2)
     corpus = checked_corpus(files, reading, output)
     counts = count_files(corpus, client=scheduler, **_settings(counting), **running)
     counts.save(output)
@@ -91,6 +112,7 @@ def count(
 )
 @click.option("-o", "--output", required=True, metavar="MODEL", help="Where to write the model, a JSON file.")
 @_counting_options
+@mixing_options
 @merging_options
 @click.option(
     "--character-coverage",
@@ -109,6 +131,7 @@ def train(
     vocab_size: int,
     output: str,
     counting: dict[str, Any],
+    mixing: dict[str, Any],
     merging: dict[str, Any],
     reading: dict[str, Any],
     scheduler: str | None,
@@ -118,10 +141,18 @@ def train(
 
     FILES are files, folders or globs of text, JSON, CSV or Parquet, compressed or not, or files from
     bpe-nb count; with none, standard input is read. No word spans two files or two rows.
+
+    Write NAME=PATH to name a source, for --weights or --fair-on:
+
+    \b
+      bpe-nb train en=data/en hi=hi.counts --weights en=0.7,hi=0.3 --vocab-size 32000 -o model.json
     """
     from bpe_nb._training import train_files
 
-    corpus = checked_corpus(files, reading, output)
-    tokenizer = train_files(corpus, vocab_size, client=scheduler, **_settings(counting), **merging, **given)
+    sources, mix = mix_of(files, reading, mixing)
+    check_output(output, sources, mix["fair_on"])
+    tokenizer = train_files(
+        sources, vocab_size, client=scheduler, **_settings(counting), **mix, **merging, **given
+    )
     tokenizer.save(output)
     report(output, f"{tokenizer.vocab_size:,} tokens")

@@ -18,7 +18,7 @@ from .plain import PlainSegmenter, is_in_order
 from .scanner import first_broken
 from .segmenter import CompiledSegmenter
 from .table import add_words, new_table, pack
-from .trainer import compiled_merges
+from .trainer import CompiledTrainer
 from .._model.model import Model
 from .._model.words import Packed, Words
 from .._text.documents import Block
@@ -28,7 +28,7 @@ from .._text.splitting import Split
 class Compiled:
     "Every job, on the kernels. `Plain` has the same methods."
 
-    encoder, count, merges = CompiledEncoder, staticmethod(count_compiled), staticmethod(compiled_merges)
+    encoder, count, trainer = CompiledEncoder, staticmethod(count_compiled), CompiledTrainer
 
     @staticmethod
     def first_broken(data: bytes) -> int:
@@ -57,7 +57,7 @@ def try_out(jobs: Iterable[str]) -> None:
         "lay out": lambda: Pipeline(model.splitter),
         "count": lambda: [*Compiled.count([Block(b"a", [])], model.splitter, 1, 9), Compiled.add([words])],
         "add": lambda: Compiled.add([words]),
-        "merge": lambda: [*Compiled.merges(Words.of([[0, 0]], [1]), [b"a"], "greatest", None)],
+        "merge": lambda: Compiled.trainer(Words.of([[0, 0]], [1]), [b"a"], "greatest", None),
         "encode": lambda: (Compiled.encoder(model), Compiled.add([words])),
         "decode": lambda: Compiled.decoder(model.vocab),
         "segment": lambda: CompiledSegmenter(model).segment(b"", b"", None),

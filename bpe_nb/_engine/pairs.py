@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['GAP', 'NO_PAIR', 'CELL', 'PAIR', 'TOKEN', 'N_TOKENS', 'N_PAIRS', 'N_PLACES', 'N_NOTED', 'Index', 'link',
-           'merge_everywhere', 'make_room', 'new_index']
+           'merge_everywhere', 'number_of', 'make_room', 'new_index']
 
 # %% ../../nbs/internals/engine/06_pairs.ipynb #ed7fc9b4
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from .._model.words import Words
 GAP = NO_PAIR = -1
 CELL = np.dtype([("token", "i4"), ("pair", "i4"), ("weight", "i8")])
 PAIR = np.dtype([("count", "i8"), ("first", "u4"), ("n_places", "i4"), ("left", "i4"), ("right", "i4")])
-TOKEN = np.dtype([("width", "i4"), ("as_left", "i4"), ("as_right", "i4")])
+TOKEN = np.dtype([(name, "i4") for name in ("width", "as_left", "as_right", "first_born", "n_born")])
 N_TOKENS, N_PAIRS, N_PLACES, N_NOTED = range(4)  # the items of `used`
 
 
@@ -78,6 +78,7 @@ def link(index: Index, token: int, places: Array, both_sides: bool) -> None:
             tokens[left]["as_left"] = _note(index, before, left, token, tokens[left]["as_left"], first_new)
         if right != GAP:
             tokens[right]["as_right"] = _note(index, at, token, right, tokens[right]["as_right"], first_new)
+    tokens[token]["first_born"], tokens[token]["n_born"] = first_new, index.used[N_PAIRS] - first_new
     _file_places(index, first_new)
 
 # %% ../../nbs/internals/engine/06_pairs.ipynb #d3e80936
@@ -111,6 +112,17 @@ def merge_everywhere(index: Index, number: int) -> int:
         places[n_merged], n_merged, saved = at, n_merged + 1, saved + cells[at]["weight"]
     link(index, new, places[:n_merged], True)
     return saved
+
+# %% ../../nbs/internals/engine/06_pairs.ipynb #2c8ecacd
+@helper
+def number_of(index: Index, left: int, right: int) -> int:
+    parent = index.tokens[max(left, right) if index.tokens[max(left, right)]["width"] > 1 else left]
+    for number in range(parent["first_born"], parent["first_born"] + parent["n_born"]):
+        if index.pairs[number]["left"] == left and index.pairs[number]["right"] == right:
+            return number
+    spare = index.pairs[index.used[N_PAIRS]]
+    spare["count"], spare["first"], spare["n_places"], spare["left"], spare["right"] = 0, 0, 0, left, right
+    return index.used[N_PAIRS]
 
 # %% ../../nbs/internals/engine/06_pairs.ipynb #15f93b98
 @kernel
@@ -149,7 +161,7 @@ def new_index(words: Words, n_tokens: int) -> Index:
     next_free = sizes.cumsum() - sizes
     _lay_out(words, cells, by_symbol, next_free)
     del words
-    tokens = np.full(n_tokens, np.array((1, NO_PAIR, NO_PAIR), TOKEN))
+    tokens = np.full(n_tokens, np.array((1, NO_PAIR, NO_PAIR, 0, 0), TOKEN))
     places, noted = np.empty(3 * n, np.int32), np.empty((n, 2), np.int32)
     index = Index(
         cells, np.empty(n // 2, PAIR), tokens, places, noted, np.array([n_tokens, 0, 0, 0], np.int64)

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .plain_merger import DropoutSampler, RanksOnDemand, merge_by_rank
-from .plain_trainer import Merge, Permits, incremental_merges
+from .plain_trainer import Permits, PlainTrainer
 from .._model.alphabets import Bytes
 from .._model.model import Model
 from .._model.words import IdWord, Packed, Words, summed
@@ -171,17 +171,17 @@ class Plain:
         yield Packed.of(words, words.values()), marks
 
     @staticmethod
-    def merges(
+    def trainer(
         words: Words,
         tokens: Sequence[bytes],
         tie_break: str,
         max_token_bytes: int | None,
         permits: Permits | None = None,
-    ) -> Iterator[Merge]:
+    ) -> PlainTrainer:
         counts: Counter[IdWord] = Counter()
         for word, count in zip(words.words(), words.counts.tolist()):
             counts[word] += count
-        return incremental_merges(counts, tokens, tie_break, max_token_bytes, permits)
+        return PlainTrainer(counts, tokens, tie_break, max_token_bytes, permits)
 
     @staticmethod
     def decoder(vocab: Mapping[int, bytes]) -> Callable[[Any], bytes | None]:

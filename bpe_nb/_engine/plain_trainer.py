@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['TIE_BREAKS', 'Priority', 'Permits', 'GAP', 'tie_key', 'Vocabulary', 'Chain', 'PairIndex', 'merge_at_places', 'Merge',
-           'incremental_merges', 'take_merges']
+           'PlainTrainer', 'take_merges']
 
 # %% ../../nbs/internals/engine/plain_trainer.ipynb #ec27051b
 from collections import defaultdict
@@ -119,7 +119,7 @@ class PairIndex:
 def merge_at_places(index: PairIndex, pair: IdPair, new_id: int) -> int:
     "Replace `pair` wherever it stands, mend the counts around it, and return the tokens saved."
     chain, saved = index.chain, 0
-    for place in sorted(index.places.pop(pair)):
+    for place in sorted(index.places.pop(pair, ())):
         if chain.pair_at(place) != pair:
             continue  # an earlier merge took one of the two
         before = chain.before[place]
@@ -141,29 +141,51 @@ class Merge(NamedTuple):
     saved: int
 
 # %% ../../nbs/internals/engine/plain_trainer.ipynb #830f3139
-def incremental_merges(
-    words: Mapping[IdWord, int],
-    tokens: Sequence[bytes] = BYTE_TOKENS,
-    tie_break: str = "greatest",
-    max_token_bytes: int | None = None,
-    permits: Permits | None = None,
-) -> Iterator[Merge]:
-    "The merges that `words` teach, for as long as anyone asks and pairs remain."
-    vocabulary, index = Vocabulary(tokens, tie_break, max_token_bytes, permits), PairIndex(words)
-    heap: list[Priority] = []
-    while True:
+class PlainTrainer:
+    "Iterating gives the merges that `words` teach, for as long as anyone asks and pairs remain."
+
+    def __init__(
+        self,
+        words: Mapping[IdWord, int],
+        tokens: Sequence[bytes] = BYTE_TOKENS,
+        tie_break: str = "greatest",
+        max_token_bytes: int | None = None,
+        permits: Permits | None = None,
+    ) -> None:
+        self.vocabulary, self.index = (
+            Vocabulary(tokens, tie_break, max_token_bytes, permits),
+            PairIndex(words),
+        )
+        self.heap, self.n_merges, self.saved = list[Priority](), 0, 0
+
+    def _merge(self, pair: IdPair) -> int:
+        saved = merge_at_places(self.index, pair, self.vocabulary.add(pair))
+        self.n_merges, self.saved = self.n_merges + 1, self.saved + saved
+        return saved
+
+    def lead(self) -> Merge | None:
+        "Merge the best pair, if any is left."
+        vocabulary, index, heap = self.vocabulary, self.index, self.heap
         for pair in index.new_pairs:
             if index.counts[pair] > 0 and vocabulary.allows(pair):
                 heappush(heap, vocabulary.priority(pair, index.counts[pair]))
         index.new_pairs.clear()
-        if not heap:
-            return
-        minus_count, _, _, pair = heappop(heap)
-        count = index.counts[pair]
-        if count == -minus_count:
-            yield Merge(*pair, count, merge_at_places(index, pair, vocabulary.add(pair)))
-        elif count > 0:  # its count has fallen, so it queues again
-            heappush(heap, vocabulary.priority(pair, count))
+        while heap:
+            minus_count, _, _, pair = heappop(heap)
+            if (count := index.counts[pair]) == -minus_count:
+                return Merge(*pair, count, self._merge(pair))
+            if count > 0:  # its count has fallen, so it queues again
+                heappush(heap, vocabulary.priority(pair, count))
+        return None
+
+    def follow(self, merges: Sequence[Merge]) -> int:
+        "Make those of `merges` that are still to be made here, and return the tokens saved by them all."
+        for merge in merges[self.n_merges :]:
+            self._merge((merge.left, merge.right))
+        return self.saved
+
+    def __iter__(self) -> Iterator[Merge]:
+        return iter(self.lead, None)
 
 # %% ../../nbs/internals/engine/plain_trainer.ipynb #470538af
 def take_merges(

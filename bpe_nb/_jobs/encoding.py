@@ -79,10 +79,10 @@ class Encoder:
                 ids += (few if ints is None else ints.take(few)).tolist()
         return ids
 
-    def count(self, data: bytes) -> int:
+    def count(self, data: bytes, special: bool = True) -> int:
         if len(data) < 4096:
-            return len(self.encode(data))
-        return sum(len(ids) for ids, _ in self.encode_chunks(chunks_of(data)))
+            return len(self.encode(data, special))
+        return sum(len(ids) for ids, _ in self.encode_chunks(chunks_of(data), special))
 
     def encode_words(self, words: Packed, sampler: DropoutSampler | None = None) -> Words:
         "The ids of words that are split already."
@@ -138,6 +138,7 @@ class Decoder:
         normalizer, alphabet, self.literal = model.normalizer, model.alphabet, set(model.alphabet.byte_ids)
         if isinstance(alphabet, Pieces) and alphabet.loses_text and alphabet.unknown is not None:
             vocab[alphabet.unknown], self.literal = " ⁇ ".encode(), {alphabet.unknown}
+        self.special = frozenset(model.special_tokens.values())
         self.trims, self.by_byte = normalizer.trims, isinstance(alphabet, Pieces)
         self.unprefixes = normalizer.marks_spaces and bool(normalizer.prefix_space or normalizer.trims)
         self.restarts = (
@@ -163,6 +164,11 @@ class Decoder:
             except (IndexError, TypeError, struct.error):
                 pass
         return self.decode(ids).decode("utf-8", "replace")
+
+    def without_special(self, ids: Any) -> Any:
+        if isinstance(ids := _as_sequence(ids), np.ndarray):
+            return ids[~np.isin(ids, list(self.special))]
+        return [i for i in ids if not (hasattr(i, "__index__") and index(i) in self.special)]
 
     def decode(self, ids: Any) -> bytes:
         return self.resumed(ids, True)[0] if self.unprefixes else self.joined(ids)

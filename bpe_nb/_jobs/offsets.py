@@ -35,10 +35,10 @@ def _character_starts(text: Text) -> NDArray[np.int64]:
     return np.concatenate(([0], np.cumsum(widths)))
 
 # %% ../../nbs/internals/jobs/offsets.ipynb #79f7fe90
-def _lossy_ends(model: Model, data: bytes) -> Iterator[int]:
+def _lossy_ends(model: Model, data: bytes, special: bool) -> Iterator[int]:
     "Where each token ends in the rewritten text, when tokens do not spell all of it."
     done, plain, unknown = 0, PlainEncoder(model), getattr(model.alphabet, "unknown", None)
-    for piece in model.splitter.pieces(data):
+    for piece in model.splitter.pieces(data, special):
         if isinstance(piece, int):
             yield (done := done + len(model.vocab[piece]))
         for word in () if isinstance(piece, int) else model.splitter.words(piece):
@@ -57,15 +57,15 @@ def _lossy_ends(model: Model, data: bytes) -> Iterator[int]:
             done += len(word)
 
 
-def _spans(encoder: Encoder, text: Text, unit: str) -> NDArray[np.int64]:
+def _spans(encoder: Encoder, text: Text, unit: str, special: bool) -> NDArray[np.int64]:
     data, model = to_bytes(text), encoder.model
     if model.alphabet.loses_text:
-        ends = np.fromiter(_lossy_ends(model, data), np.int64)
+        ends = np.fromiter(_lossy_ends(model, data, special), np.int64)
     else:
         ends = np.fromiter(
-            map(len, map(model.vocab.__getitem__, encoder.encode_text(data))), np.int64
+            map(len, map(model.vocab.__getitem__, encoder.encode_text(data, special))), np.int64
         ).cumsum()
-    spans = byte_spans(model.splitter, data, ends, model.vocab)
+    spans = byte_spans(encoder.cutter(special), data, ends, model.vocab)
     if unit == "char" and not data.isascii():
         starts = _character_starts(text)
         spans[:, 0] = np.searchsorted(starts, spans[:, 0], "right") - 1
@@ -73,11 +73,11 @@ def _spans(encoder: Encoder, text: Text, unit: str) -> NDArray[np.int64]:
     return spans
 
 
-def offsets(encoder: Encoder, text: Text, unit: str = "char") -> list[tuple[int, int]]:
+def offsets(encoder: Encoder, text: Text, unit: str = "char", special: bool = True) -> list[tuple[int, int]]:
     "The start and end in `text` of each token of `encode(text)`, counted in characters or in bytes."
     if unit not in ("char", "byte"):
         raise ValueError(f"unit must be 'char' or 'byte', not {unit!r:.60}")
-    starts, ends = _spans(encoder, text, unit).T.tolist()
+    starts, ends = _spans(encoder, text, unit, special).T.tolist()
     return list(zip(starts, ends))
 
 # %% ../../nbs/internals/jobs/offsets.ipynb #4bc47975
@@ -93,7 +93,9 @@ def _fitting(spans: NDArray[np.int64], max_tokens: int, fits: Callable[[int], bo
     return good
 
 # %% ../../nbs/internals/jobs/offsets.ipynb #ebc57a36
-def _ends(encoder: Encoder, chars: str, restore: Callable[[str], Text], max_tokens: int) -> Iterator[int]:
+def _ends(
+    encoder: Encoder, chars: str, restore: Callable[[str], Text], max_tokens: int, special: bool
+) -> Iterator[int]:
     "Where each piece of `chars` ends. An end repeats when not one character fits."
     start, margin = 0, encoder.model.splitter.margin + 24
 
@@ -101,13 +103,16 @@ def _ends(encoder: Encoder, chars: str, restore: Callable[[str], Text], max_toke
         in_a_pair = (
             "\ud800" <= chars[start + n - 1] < "\udc00" <= chars[start + n : start + n + 1] <= "\udfff"
         )
-        return not in_a_pair and encoder.count(to_bytes(restore(chars[start : start + n]))) <= max_tokens
+        return (
+            not in_a_pair
+            and encoder.count(to_bytes(restore(chars[start : start + n])), special) <= max_tokens
+        )
 
     while start < len(chars):
         size = 5 * max_tokens + margin
         while True:
             spans, at_end = (
-                _spans(encoder, restore(chars[start : start + size]), "char"),
+                _spans(encoder, restore(chars[start : start + size]), "char", special),
                 start + size >= len(chars),
             )
             if at_end or (len(spans) > max_tokens and spans[max_tokens, 0] + margin <= size):
@@ -120,22 +125,22 @@ def _ends(encoder: Encoder, chars: str, restore: Callable[[str], Text], max_toke
 AnyText = TypeVar("AnyText", str, bytes)
 
 
-def _pieces(encoder: Encoder, text: AnyText, max_tokens: int) -> Iterator[AnyText]:
+def _pieces(encoder: Encoder, text: AnyText, max_tokens: int, special: bool) -> Iterator[AnyText]:
     chars, start = text if isinstance(text, str) else characters(to_bytes(text)), 0
-    for end in _ends(encoder, chars, str if isinstance(text, str) else raw_bytes, max_tokens):
+    for end in _ends(encoder, chars, str if isinstance(text, str) else raw_bytes, max_tokens, special):
         yield chars[start:end] if isinstance(text, str) else raw_bytes(chars[start:end])
         start = end
 
 
-def cut(encoder: Encoder, text: AnyText, max_tokens: int) -> AnyText:
+def cut(encoder: Encoder, text: AnyText, max_tokens: int, special: bool = True) -> AnyText:
     "The start of `text`, in whole characters, that encodes to at most `max_tokens` ids."
-    return next(_pieces(encoder, text, whole_number(max_tokens, "max_tokens", 0)), text)
+    return next(_pieces(encoder, text, whole_number(max_tokens, "max_tokens", 0), special), text)
 
 
-def chunks(encoder: Encoder, text: AnyText, max_tokens: int) -> list[AnyText]:
+def chunks(encoder: Encoder, text: AnyText, max_tokens: int, special: bool = True) -> list[AnyText]:
     "`text` in consecutive pieces of whole characters, each of which encodes to at most `max_tokens` ids."
     pieces: list[AnyText] = []
-    for piece in _pieces(encoder, text, whole_number(max_tokens, "max_tokens", 1)):
+    for piece in _pieces(encoder, text, whole_number(max_tokens, "max_tokens", 1), special):
         if not piece:
             place = sum(map(len, pieces))
             raise ValueError(

@@ -14,10 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._basics.running import Run, in_threads
+from .._corpus.named import Material
 from .._engine.backends import Backend, backend_for, look_ahead
 from .._engine.plain import Plain
-from .counting import count_blocks
+from .counting import count, count_blocks, has_counts
 from .encoding import Encoder
+from .._model.counts import WordCounts
 from .._text.documents import BLOCK_BYTES, Block, Documents, blocks
 from .._text.splitting import Split, Splitter
 
@@ -35,14 +37,18 @@ class Tally:
 
 # %% ../../nbs/internals/jobs/tally.ipynb #ec903816
 def _tally_block(encoder: Encoder, block: Block, backend: Backend) -> Tally:
+    (words,) = count_blocks([block], encoder.model.splitter, backend)
+    return _tally_words(encoder, words)
+
+
+def _tally_words(encoder: Encoder, words: WordCounts) -> Tally:
     model = encoder.model
-    (words,) = count_blocks([block], model.splitter, backend)
     ids, ends, counts = encoder.encode_words(words.packed)
     lengths = np.diff(ends, prepend=0)
     uses = np.bincount(ids, counts.repeat(lengths), model.max_id + 1).astype(np.int64)
     whole_uses = np.bincount(ids[ends[lengths == 1] - 1], counts[lengths == 1], len(uses)).astype(np.int64)
-    for text, count in words.special_counts.items():
-        uses[model.added_ids[text]] += count
+    for text, n in words.special_counts.items():
+        uses[model.added_ids[text]] += n
     return Tally(uses, whole_uses, int(counts.sum()) + sum(words.special_counts.values()))
 
 # %% ../../nbs/internals/jobs/tally.ipynb #28bfad24
@@ -99,8 +105,16 @@ def empty_text(documents: Documents) -> ValueError:
     return ValueError(f"{source}the text is empty, so there is nothing to measure")
 
 
-def measure(encoders: Sequence[Encoder], documents: Documents, run: Run) -> tuple[int, list[Tally]]:
-    n_bytes, tallies = tally(encoders, documents, run)
+def measure(encoders: Sequence[Encoder], source: Material, run: Run) -> tuple[int, list[Tally]]:
+    if has_counts(source):
+        counts = [count(source, encoder.model.word_splitter, run, has_ids=True) for encoder in encoders]
+        documents, n_bytes, tallies = (
+            Documents.of(""),
+            counts[0].n_bytes,
+            [*map(_tally_words, encoders, counts)],
+        )
+    else:
+        n_bytes, tallies = tally(encoders, documents := Documents.of(source), run)
     if not n_bytes:
         raise empty_text(documents)
     return n_bytes, tallies

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,12 @@ from .._basics.interface import offered_by
 from .._basics.running import Run
 from .._basics.utf8 import Text
 from .._corpus.corpus import Corpus
+from .._corpus.named import Material, for_each, named_texts
 from .._display.pictures import Picture, grid
+from .._jobs.counting import has_counts
 from .._jobs.encoding import Encoder
-from .._jobs.tally import measure
-from .._text.documents import Chunk, documents_to_study
+from .._jobs.tally import Tally, measure
+from .._text.documents import Chunk, Documents, documents_to_study
 from .._tokenizer import Tokenizer, encoder_of
 from ..stages.text import bytes_per_token
 
@@ -62,7 +65,8 @@ def renyi_efficiency(uses: NDArray[np.int64], vocab_size: int, alpha: float) -> 
 class Scores:
     """One tokenizer's figures on one text.
 
-    - `tokens_per_word` takes for a word whatever stands between ASCII white space. NaN if nothing does.
+    - `tokens_per_word` takes for a word whatever stands between ASCII white space. NaN if nothing does,
+      and for saved counts.
     - `vocabulary_used` is the share of the vocabulary that occurs at least once.
     - `renyi_efficiency` is 1 if all tokens of the vocabulary are equally common, and less otherwise.
     - `costs` gives, for each language of the parallel text, its tokens divided by those of the baseline.
@@ -81,7 +85,7 @@ def _scores(
     uses: NDArray[np.int64],
     vocab_size: int,
     n_bytes: int,
-    n_words: int,
+    n_words: float,
     alpha: float,
     costs: dict[str, float],
 ) -> Scores:
@@ -103,7 +107,12 @@ _ROWS = {
 
 @offered_by("bpe_nb")
 class Comparison(dict[str, Scores]):
-    "Each tokenizer's name -> its `Scores`. It prints as a table."
+    """Each tokenizer's name -> its `Scores`. It prints as a table.
+
+    For named sources these are the scores on them all, and `sources` maps each name to its own `Comparison`.
+    """
+
+    sources: Mapping[str, "Comparison"] = MappingProxyType({})
 
     def __init__(self, scores: Mapping[str, Scores] | Iterable[tuple[str, Scores]]) -> None:
         super().__init__(scores)
@@ -120,7 +129,12 @@ class Comparison(dict[str, Scores]):
             [f"cost of {name}", *(f"{s.costs[name]:.2f}" for s in self.values())]
             for name in self._languages()
         ]
-        return grid([["", *self], *rows, *costs])
+        by_source = [
+            [f"{_ROWS[name][0]}, {source}", *(format(getattr(s, name), _ROWS[name][1]) for s in own.values())]
+            for name in ("n_tokens", "bytes_per_token")
+            for source, own in self.sources.items()
+        ]
+        return grid([["", *self], *rows, *costs, *by_source])
 
     def __repr__(self) -> str:
         return self._table().text
@@ -129,10 +143,13 @@ class Comparison(dict[str, Scores]):
         return self._table().html
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
-        "Write one row for each tokenizer, with unrounded figures."
-        header = ["tokenizer", *_ROWS, *(f"cost_{name}" for name in self._languages())]
+        "Write one row for each tokenizer, or for each tokenizer and named source, with unrounded figures."
+        header = ["tokenizer", *["source"] * bool(self.sources), *_ROWS]
+        header += [f"cost_{name}" for name in self._languages()]
         rows = (
-            [name, *(getattr(s, field) for field in _ROWS), *s.costs.values()] for name, s in self.items()
+            [name, *label, *(getattr(own[name], field) for field in _ROWS), *own[name].costs.values()]
+            for name in self
+            for *label, own in self.sources.items() or [(self,)]
         )
         write_csv(path, [header, *rows])
 
@@ -151,7 +168,7 @@ def _costs(encoders: list[Encoder], parallel: Mapping[str, Any], run: Run) -> li
 # %% ../../nbs/internals/study/compare.ipynb #a9ae1901
 def compare(
     tokenizers: Mapping[str, Tokenizer],
-    texts: Text | Iterable[Text] | Corpus,
+    texts: Text | Iterable[Text] | Corpus | Mapping[str, Any],
     *,
     parallel: Mapping[str, Text | Iterable[Text] | Corpus] | None = None,
     alpha: float = 2.5,
@@ -160,6 +177,7 @@ def compare(
 ) -> Comparison:
     """Score each of `tokenizers` (name -> tokenizer) on `texts`, which are read once, in flat memory.
 
+    `texts` may be named sources, as for `train`; the result's `sources` then has a comparison on each.
     `parallel` maps languages to the same content in each. Their cost in tokens is given relative to "en",
     or to the first if there is no "en". `alpha` is the order of the Rényi efficiency.
 
@@ -174,10 +192,24 @@ def compare(
         raise ValueError(f"alpha must be a number from 0 up, not {alpha!r:.60}")
     if not (encoders := [encoder_of(tokenizer) for tokenizer in tokenizers.values()]):
         raise ValueError("there are no tokenizers to compare")
-    run, counter = Run(encoders[0].engine, workers, progress), _WordCounter()
+    run, sources = Run(encoders[0].engine, workers, progress), named_texts(texts)
     costs = _costs(encoders, parallel or {}, run)
-    n_bytes, tallies = measure(encoders, documents_to_study(texts).through(partial(map, counter.note)), run)
-    return Comparison(
-        (str(name), _scores(found.uses, tokenizer.vocab_size, n_bytes, counter.n_words, alpha, cost))
-        for (name, tokenizer), found, cost in zip(tokenizers.items(), tallies, costs)
-    )
+
+    def measured(source: Material) -> tuple[int, float, list[Tally]]:
+        counter, is_text = _WordCounter(), not has_counts(source)
+        source = Documents.of(source).through(partial(map, counter.note)) if is_text else source
+        n_bytes, tallies = measure(encoders, source, run)
+        return n_bytes, counter.n_words if is_text else math.nan, tallies
+
+    def together(*parts: tuple[int, float, list[Tally]]) -> Comparison:
+        sizes, n_words, tallies = zip(*parts)
+        uses = [np.sum([found.uses for found in each], axis=0) for each in zip(*tallies)]
+        return Comparison(
+            (str(name), _scores(own, tokenizer.vocab_size, sum(sizes), sum(n_words), alpha, cost))
+            for (name, tokenizer), own, cost in zip(tokenizers.items(), uses, costs)
+        )
+
+    result = together(*(found := for_each(sources, measured)).values())
+    if None not in found:
+        result.sources = {name: together(part) for name, part in found.items()}
+    return result

@@ -9,23 +9,22 @@ __all__ = ['RARE_BELOW', 'Join', 'CompressionCurve', 'compression_curve']
 import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 from .._basics.interface import offered_by
 from .._basics.limits import whole_number
 from .._basics.running import Run
 from .._basics.utf8 import Text
-from .._corpus.corpus import Corpus
+from .._corpus.named import Material, for_each, named_texts
 from .._engine.plain_merger import merge_by_rank
 from .._jobs.encoding import Encoder
 from .._jobs.tally import Tally, measure
 from .._model.alphabets import Pieces
 from .._model.model import Model, Ranks
 from .._model.words import IdPair
-from .._text.documents import documents_to_study
 from .._tokenizer import Tokenizer, encoder_of
 from .._vocabulary.shrinking import cut_points
 from ..stages.text import bytes_per_token, to_text
@@ -183,24 +182,9 @@ def _stretches(encoder: Encoder) -> list[Encoder]:
     ]
 
 # %% ../../nbs/internals/study/curves.ipynb #2bfb91fe
-def compression_curve(
-    tokenizer: Tokenizer,
-    texts: Text | Iterable[Text] | Corpus,
-    *,
-    workers: int | None = None,
-    progress: bool | None = None,
-) -> CompressionCurve:
-    """The bytes per token of `texts` at every vocabulary size up to the tokenizer's own.
-
-    `texts` is one text, an iterable of documents or a `Corpus`. It is read once, in flat memory.
-    Each point is exactly what `tokenizer.truncated(size).encode` gives, special tokens included.
-    `workers` (default: all cores) and `progress` are as for `train`.
-
-    The result has `.vocab_sizes` and `.ratios`, `.ratio_at(vocab_size)` and `.size_for(ratio)`.
-    `bpe_nb.plots` draws it.
-    """
-    encoders, model = _stretches(encoder_of(tokenizer)), tokenizer._model
-    n_bytes, tallies = measure(encoders, documents_to_study(texts), Run(tokenizer._engine, workers, progress))
+def _curve(encoder: Encoder, source: Material, run: Run) -> CompressionCurve:
+    encoders, model = _stretches(encoder), encoder.model
+    n_bytes, tallies = measure(encoders, source, run)
     entries = {token_id: rank + 1 for rank, token_id in sorted(model.ranks.values(), reverse=True)}
     points: list[tuple[int, int]] = []
     for encoder, found in zip(encoders, tallies):
@@ -211,3 +195,36 @@ def compression_curve(
     n_rare = [size - n_unlearned - points[level][1] for size, level in zip(sizes, levels)]
     ratios = [bytes_per_token(n_bytes, n) for n in n_tokens]
     return CompressionCurve(sizes, ratios, n_tokens, n_rare, n_bytes, bytes_per_token(n_bytes, found.n_words))
+
+
+@overload
+def compression_curve(  # type: ignore[overload-overlap]
+    tokenizer: Tokenizer,
+    texts: Mapping[str, Any],
+    *,
+    workers: int | None = None,
+    progress: bool | None = None,
+) -> dict[str, CompressionCurve]: ...
+@overload
+def compression_curve(
+    tokenizer: Tokenizer,
+    texts: Text | Iterable[Text],
+    *,
+    workers: int | None = None,
+    progress: bool | None = None,
+) -> CompressionCurve: ...
+def compression_curve(
+    tokenizer: Tokenizer, texts: Any, *, workers: int | None = None, progress: bool | None = None
+) -> CompressionCurve | dict[str, CompressionCurve]:
+    """The bytes per token of `texts` at every vocabulary size up to the tokenizer's own.
+
+    `texts` is one text, an iterable of documents or a `Corpus`. It is read once, in flat memory.
+    Each point is exactly what `tokenizer.truncated(size).encode` gives, special tokens included.
+    `workers` (default: all cores) and `progress` are as for `train`.
+
+    The result has `.vocab_sizes` and `.ratios`, `.ratio_at(vocab_size)` and `.size_for(ratio)`.
+    Named sources, as for `train`, give a dict with a curve for each. `bpe_nb.plots` draws either.
+    """
+    encoder, run = encoder_of(tokenizer), Run(tokenizer._engine, workers, progress)
+    curves = for_each(named_texts(texts), lambda source: _curve(encoder, source, run))
+    return curves.get(None, curves)

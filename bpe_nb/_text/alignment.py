@@ -61,7 +61,7 @@ def _after_edits(sources: Ranges, edits: Iterable[Edit]) -> Ranges:
 
 # %% ../../nbs/internals/text/alignment.ipynb #73db9c70
 def _all_sources(splitter: Splitter, data: bytes, vocab: Mapping[int, bytes]) -> Iterator[Ranges]:
-    (early, late), normalizer = splitter.finders[True], splitter.normalizer
+    (early, late), normalizer = splitter.finders[splitter.cuts_at_special], splitter.normalizer
     for start, end, id_ in early.spans(data):
         if id_ is not None:
             yield np.full((len(vocab[id_]), 2), (start, end))

@@ -9,14 +9,14 @@ __all__ = ['Chunk', 'Texts', 'BLOCK_BYTES', 'OnRead', 'each_text', 'chunks_of', 
 # %% ../../nbs/internals/text/documents.ipynb #b8ce0a71
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, cast
 
 from .._basics.limits import MAX_WORD_BYTES
-from .._basics.messages import warn_caller
+from .._basics.messages import sharing_options, warn_caller
 from .._basics.running import Run
 from .._basics.utf8 import Text, to_bytes
 from .regexes import PATTERNS
@@ -96,6 +96,18 @@ class Documents:
             on_read(n_bytes)
 
         return cls(read)
+
+    @classmethod
+    def joined(cls, parts: "Sequence[Documents]") -> "Documents":
+        "The documents of each of `parts` in turn."
+        if len(parts) == 1:
+            return parts[0]
+        sizes = [part.size for part in parts]
+        return cls(
+            lambda on_read, engine: sharing_options(iter(part.read(on_read, engine)) for part in parts),
+            None if None in sizes else sum(filter(None, sizes)),
+            ", ".join(filter(None, (part.name for part in parts))) or None,
+        )
 
     def chunks(self) -> Iterator[Chunk]:
         return iter(self.read(lambda n_bytes: None, "plain"))

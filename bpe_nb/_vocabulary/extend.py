@@ -13,13 +13,12 @@ import numpy as np
 
 from .._basics.running import Run
 from .._engine.plain import PlainEncoder
-from .._jobs.counting import count
 from .._jobs.learning import Goal, Rule, learn_merges, merges_or_warn
+from .._jobs.mixing import Mix
 from .._jobs.pieces import common_characters
 from .._model.alphabets import MissingByte, Pieces
 from .._model.model import Model, spellings_in, with_merges
 from .._model.words import Packed
-from .._text.documents import Documents
 
 # %% ../../nbs/internals/vocabulary/extend.ipynb #22cf3331
 def _new_symbols(model: Model, words: Packed, room: int, rule: Rule | None) -> list[bytes]:
@@ -35,9 +34,9 @@ def _new_symbols(model: Model, words: Packed, room: int, rule: Rule | None) -> l
     return [char for char in gaining if char not in known and (rule is None or rule(char))][: (room + 1) // 2]
 
 
-def extended(model: Model, documents: Documents, goal: Goal, run: Run, rule: Rule | None = None) -> Model:
+def extended(model: Model, mix: Mix, goal: Goal, run: Run, rule: Rule | None = None) -> Model:
     goal = goal.checked(len(model.vocab), "the tokens that are there already")
-    counts = count(documents, model.word_splitter, run)
+    counts, goal = mix.counted(model.word_splitter, goal, run, has_ids=True)
     model = with_merges(
         model, (), symbols=_new_symbols(model, counts.packed, goal.vocab_size - len(model.vocab), rule)
     )
