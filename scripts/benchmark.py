@@ -221,7 +221,7 @@ def machine() -> dict[str, Any]:
     "--out", required=True, type=click.Path(dir_okay=False), help="Where to write the figures, as JSON."
 )
 @click.option("--runs", default=5, type=click.IntRange(1), show_default=True, help="Runs for each median.")
-@click.option("--only", default="", help="Rerun only the contests whose name holds this text.")
+@click.option("--only", default="", help="Rerun only the contests whose name matches this regex.")
 def benchmark(corpora: tuple[str, ...], out: str, runs: int, only: str) -> None:
     """Time bpe_nb and the installed peers on CORPORA.
 
@@ -238,11 +238,15 @@ def benchmark(corpora: tuple[str, ...], out: str, runs: int, only: str) -> None:
         (folder / "warm-up.txt").write_bytes("".join(lines).encode())
         _python("from bpe_nb._engine.backends import prepare; prepare()")
         for contest in programme(files, folder):
-            for row in run_contest(contest, folder, runs) if only in contest.name else ():
+            for row in run_contest(contest, folder, runs) if re.search(only, contest.name) else ():
                 click.echo("{contest:18}{corpus:18}{who:12}{seconds:9.3f} s{peak_mib:7} MiB".format(**row))
                 rows.append(row)
         if only and os.path.exists(out):
-            rows += [row for row in json.loads(Path(out).read_bytes())["rows"] if only not in row["contest"]]
+            rows += [
+                row
+                for row in json.loads(Path(out).read_bytes())["rows"]
+                if not re.search(only, row["contest"])
+            ]
         results = machine() | {"first_times": first_times(folder), "rows": rows}
         file.write(json.dumps(results, indent=1).encode() + b"\n")
 

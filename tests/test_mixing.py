@@ -227,6 +227,18 @@ def test_a_language_that_runs_out_drops_out_with_a_warning():
     assert found.merges[0] == (b"q", b"z") and found.vocab_size == 262
 
 
+def test_a_language_that_its_pattern_holds_back_is_named():
+    texts = {name: text[:9000] for name, text in samples.parallel(["hi"]).items()}
+    for pattern, n_warnings in [("gpt2", 1), ("o200k", 0)]:
+        with warnings.catch_warnings(record=True) as heard:
+            warnings.simplefilter("always")
+            bpe_nb.train(texts, 600, fair_on=texts, pattern=pattern)
+        assert (
+            sum("'hi' has nearly one token for each word" in str(each.message) for each in heard)
+            == n_warnings
+        )
+
+
 def test_fair_merges_on_six_real_languages(tmp_path):
     texts, parallel, held_out = {}, {}, {}
     for name, text in samples.parallel(["de", "ru", "el", "ar", "ja"]).items():

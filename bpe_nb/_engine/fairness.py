@@ -23,12 +23,13 @@ class Contender(NamedTuple):
     training: Trainer
     parallel: Trainer
     n_tokens: int  # in the parallel text, before these merges
+    n_words: int
 
 
 def fair_merges(
     languages: Sequence[Contender],
     min_frequency: int,
-    on_drop: Callable[[str], object],
+    report: Callable[[str, str], object],
     whole: Trainer | None = None,
 ) -> Iterator[Merge]:
     merges, saved = list[Merge](), 0
@@ -38,6 +39,8 @@ def fair_merges(
         if (now := language.parallel.follow(merges) - language.n_tokens) != minus_tokens:
             heapreplace(heap, (now, name, language))
             continue
+        if len(heap) > 1 and 100 <= -now < 1.1 * language.n_words:
+            report(name, "ceiling")
         language.training.follow(merges)
         if (merge := language.training.lead()) and (merge.frequency >= min_frequency or len(heap) == 1):
             merges.append(merge)
@@ -47,4 +50,4 @@ def fair_merges(
         else:
             heappop(heap)
             if heap:
-                on_drop(name)
+                report(name, "dropped")
