@@ -26,7 +26,7 @@ def counts_in(printed):
 
 def test_tokens_counts_a_source_tree(scratch, command):
     T.save("m.json")
-    plain = {"a.py": "low = 1\r\n", "empty": "", "package.json": '{"name": "low"}', "t.csv": "a,b\n1,2\n"}
+    plain = {"a.py": "low = 1\r\n", "empty": "", "package.json": '{"text": "low"}', "t.csv": "a,b\n1,2\n"}
     others = {
         "rows.jsonl.gz": gzip.compress(b'{"text": "low"}\n{"text": "lower"}\n'),
         "wide.txt": "löw".encode("utf-16"),
@@ -66,6 +66,17 @@ def test_tokens_goes_on_past_a_bad_file(scratch, command):
     assert command("tokens m.json --ordinary", stdin=b"low<s>")[0] == b"%d\n" % len(
         T.encode_ordinary("low<s>")
     )
+
+
+def test_a_broken_link_can_be_excluded_and_does_not_stop_tokens(scratch, command):
+    T.save("m.json")
+    Path("src").mkdir()
+    Path("src/a").symlink_to("nowhere")
+    Path("src/b").write_text("low")
+    assert counts_in(command("tokens m.json src", status=1)[0]) == {"src/b": 1, "total": 1}
+    assert bpe_nb.count_files("src", exclude="a") == bpe_nb.count_files("src/b")
+    with pytest.raises(FileNotFoundError, match="a link to none"):
+        bpe_nb.count_files("src")
 
 
 def test_count_points_to_tokens_when_it_is_given_a_model(scratch, command):

@@ -1,6 +1,7 @@
 """Named sources, weights and fair merges, against what they are defined to equal."""
 
 import csv
+import json
 import pickle
 import warnings
 from fractions import Fraction
@@ -8,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from statistics import mean
 
+import numpy as np
 import pytest
 import tokenizers
 from hypothesis import given
@@ -86,7 +88,7 @@ def test_the_command_mixes_as_the_function_does(files, command):
 def test_a_path_with_an_equals_sign_is_still_a_path(files, command):
     Path("lang=en").mkdir()
     Path("en.txt").rename("lang=en/a.txt")
-    for path in ("lang=en", "lang=en/a.txt", "'lang=*/*.txt'", "en=lang=en"):
+    for path in ("lang=en", "lang=en/a.txt", "'lang=en/**/*.txt'", "en=lang=en"):
         command(f"train {path} --vocab-size 262 -o m.json")
         assert bpe_nb.load("m.json") == bpe_nb.train(TEXTS["en"], 262)
 
@@ -110,13 +112,49 @@ def test_the_shares_hold_at_any_size_and_never_overflow(sources):
     assert [n / sum(scaled) for n in scaled] == pytest.approx(shares, abs=4e-6)
 
 
+def test_weights_may_be_numbers_of_any_kind():
+    texts = {name: f"{name}x " * n for name, n in zip("abcdef", [10007, 10009, 10037, 10039, 10061, 10067])}
+    weights = [7, 11, 13, 17, 19, 23]
+    forms = weights, np.array(weights), np.array(weights, np.float32) / 4, map(Fraction, weights)
+    assert len({bpe_nb.train(texts, 262, weights=dict(zip(texts, form))) for form in forms}) == 1
+
+
+def test_counts_that_left_a_special_token_in_draw_a_warning():
+    tokenizer = bpe_nb.train("ab", 257, special_tokens=["<s>"])
+    with pytest.warns(UserWarning, match="counted without '<s>'"):
+        bpe_nb.compression_curve(tokenizer, counted(TEXTS["en"]))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "options", [{"field": "body", "skip_bad_rows": True}, {"format": "jsonl", "field": "body"}]
+)
+def test_parallel_text_may_be_plain_or_rows_beside_a_corpus_of_rows(files, options):
+    for name, text in [*TEXTS.items(), ("dev.ru", PARALLEL["ru"])]:
+        Path(name).write_text(json.dumps({"body": text}))
+    found = bpe_nb.train_files({n: n for n in TEXTS}, 262, fair_on={n: f"dev.{n}" for n in TEXTS}, **options)
+    assert found == bpe_nb.train(TEXTS, 262, fair_on=PARALLEL)
+
+
+def test_what_may_be_a_slip_draws_a_message(files, command):
+    with pytest.warns(UserWarning, match="'dev_en' names no file"):
+        bpe_nb.train_files({"en": "en.txt"}, 260, fair_on={"en": "dev_en"})
+    with pytest.warns(UserWarning, match="`field` has no effect"):
+        bpe_nb.train_files({"en": counted(TEXTS["en"])}, 260, field="body").save("m.json")
+    with pytest.raises(ValueError, match="a sample can be drawn only from text"):
+        bpe_nb.train_files({"en": counted(TEXTS["en"])}, 260, sample_bytes=9)
+    Path("empty.txt").touch()
+    assert "passing over 1 empty file" in command("compare *.txt --per-file -m m.json")[1]
+    assert "--held-out NAME=PATH" in command("curve en=en.txt -m m.json --held-out dev.en")[1]
+
+
 def test_stopping_rules_are_for_a_mix_of_the_sources_own_size():
     texts, weights = (
         {"a": "xy " * 7, "b": "pq " * 4 + "."},
         {"a": 1, "b": 1},
     )  # 21 and 13 bytes become 17 each
-    assert (b"x", b"y") in bpe_nb.train(texts, 270, weights=weights, min_frequency=5).merges
-    assert bpe_nb.train(texts, 270, weights=weights, min_frequency=6).merges == []
+    assert (b"x", b"y") in bpe_nb.train(texts, 270, weights=weights, min_frequency=6).merges
+    assert bpe_nb.train(texts, 270, weights=weights, min_frequency=7).merges == []
     found = bpe_nb.train(texts, 270, weights=weights, target_ratio=1.5)
     assert found == bpe_nb.train([texts["a"]] * 13 + [texts["b"]] * 21, 270, target_ratio=1.5)
 
@@ -152,7 +190,7 @@ def test_other_mistakes(files):
             lambda: bpe_nb.train({"a": counted("x"), "b": counted("x", pattern=None)}, 270),
             "'b': .* the pattern",
         ),
-        (lambda: bpe_nb.train_files({"en": "en.txt"}, 270, fair_on={"en": "dev.fr"}), "No such file"),
+        (lambda: bpe_nb.train_files({"en": "en.txt"}, 270, fair_on={"en": "my data/dev.fr"}), "No such file"),
         (
             lambda: bpe_nb.train("a", 256, pattern="o200k").extended(counted("ab"), 257),
             "with the pattern 'gpt2'",

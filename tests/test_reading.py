@@ -249,7 +249,7 @@ def test_links_loops_pipes_and_a_change_of_folder():
     assert dict(bpe_nb.count_files("pipe", engine="plain")) == {b"low": 1, b" low": 1}
     Path("broken").symlink_to("nowhere")
     with pytest.raises(FileNotFoundError, match="broken"):
-        Corpus(".")
+        Corpus(".").chunks()
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,12 @@ def test_a_run_resumes_and_another_draw_is_refused():
     expected = texts(T.encode_files("data", "data/tokens", validation=0.1).validation)
     assert texts(T.encode_files("data", "data/tokens", validation=0.1).validation) == expected
     shutil.rmtree("data/tokens/validation")
+    with pytest.raises(ValueError, match="run the encoding again"):
+        len(TokenFiles("data/tokens").validation)
+    T.encode_files("en.jsonl", "data/tokens/validation")
+    with pytest.raises(ValueError, match="made by another run"):
+        len(TokenFiles("data/tokens").validation)
+    shutil.rmtree("data/tokens/validation")
     assert texts(T.encode_files("data", "data/tokens", validation=0.1).validation) == expected
     for other in ({}, {"validation": 0.2}, {"validation": 0.1, "seed": 5}):
         with pytest.raises(ValueError, match="holds shards made with validation"):

@@ -222,7 +222,9 @@ With no FILES, standard input is read. Write NAME=PATH, or give --per-file, for 
 """
 _file_options = options(
     click.argument("files", nargs=-1),
-    click.option("--held-out", multiple=True, metavar="FILE", help="Text to measure on; may be repeated."),
+    click.option(
+        "--held-out", multiple=True, metavar="FILE", help="Text to measure on, or NAME=FILE; may be repeated."
+    ),
     per_file_option,
     click.option(
         "-o",
@@ -273,6 +275,8 @@ def curve(
     corpora = [each if isinstance(each, dict) else {None: each} for each in corpora]
     if held_out and not runs and len(loaded) > 1 and "landmarks" not in drawing:
         warnings.warn("FILES are not used: several models are measured on --held-out alone", stacklevel=2)
+    if held_out and None not in corpora[0] and None in corpora[1]:
+        warnings.warn("for a curve for each source, write --held-out NAME=PATH", stacklevel=2)
     _check_outputs(output, csv, corpora, list(loaded))
     with ExitStack() as stack:
         if runs or len(loaded) > 1 or "landmarks" in drawing:

@@ -38,7 +38,7 @@ COMMANDS = {
     "Study": {
         "inspect": ("inspect", "Show a model's tokens, and how it cuts a text."),
         "curve": ("curve", "Chart bytes per token against vocabulary size."),
-        "compare": ("compare", "Measure several models on one text, or on each of several."),
+        "compare": ("compare", "Measure several models on one text, or on several."),
     },
     "Reshape": {
         "extend": ("reshape", "Go on merging from an existing model."),

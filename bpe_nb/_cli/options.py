@@ -13,6 +13,7 @@ import glob
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from functools import wraps
@@ -72,7 +73,7 @@ _READING = {
     "--separator": "Cut plain text into documents at this string, which is dropped. "
     "For line ends in a shell: $'\\n\\n'.",
     "--skip-bad-rows": "Pass over rows that cannot be read, and say how many.",
-    "--sample-bytes": "Read only a random sample of this size, such as 2GB.",
+    "--sample-bytes": "Read only a random sample of this size, such as 2GB; so much of each named source.",
     "--seed": "The seed of all that is random, such as a sample.",
 }
 _KINDS: dict[str, dict[str, Any]] = {
@@ -105,7 +106,12 @@ def corpus_of(files: Sequence[str], reading: dict[str, Any]) -> "Corpus":
 # %% ../../nbs/internals/cli/options.ipynb #7d6e8b3e
 def _name_in(given: str) -> tuple[str, str]:
     name, _, path = given.partition("=")
-    is_named = name and path and os.sep not in name and not (os.path.lexists(given) or glob.glob(given))
+    is_named = (
+        name
+        and path
+        and os.sep not in name
+        and not (os.path.lexists(given) or glob.glob(given, recursive=True))
+    )
     return (name, path) if is_named else (given, given)
 
 
@@ -119,7 +125,12 @@ def sources_of(
     pairs, paths = [*map(_name_in, files)], dict[str, list[str]]()
     if all(name == path for name, path in pairs) and not named:
         corpus = corpus_of(files, reading)
-        return {file.name: with_sources(corpus, [file]) for file in corpus._sources} if per_file else corpus
+        if not per_file:
+            return corpus
+        files_with_text = [file for file in corpus._sources if file.size != 0] or corpus._sources
+        if n_empty := len(corpus._sources) - len(files_with_text):
+            warnings.warn(f"passing over {n_empty:,} empty file{'s' * (n_empty > 1)}", stacklevel=2)
+        return {file.name: with_sources(corpus, [file]) for file in files_with_text}
     if per_file:
         raise click.UsageError("--per-file names each source after its file, so give no NAME=")
     for name, path in pairs or [("-", "-")]:

@@ -92,7 +92,7 @@ def prune(
     """Remove the tokens of MODEL that the text in FILES uses least.
 
     Bytes, special tokens and the parts of every kept token stay. Those left are renumbered in their old
-    order. FILES are as for bpe-nb count; with none, standard input is read.
+    order. FILES are files, folders or globs of text; with none, standard input is read.
     """
     _check_files(output, id_map, model, corpus := corpus_of(files, given["reading"]))
     old = load_tokenizer(model, given["loading"], given["engine"])

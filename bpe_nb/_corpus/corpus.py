@@ -6,6 +6,8 @@
 __all__ = ['Corpus', 'stored_size', 'files_of', 'as_corpus', 'with_sources', 'corpus_and_seed', 'parts_of']
 
 # %% ../../nbs/internals/corpus/corpus.ipynb #4d8ed823
+import errno
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, fields, replace
 from itertools import chain
@@ -160,6 +162,9 @@ class Corpus:
             yield from self._read(log := ReadingLog(self._reading.skip_bad_rows), on_read, engine)
             report_reading(log, self._reading)
 
+        for source in self._sources:
+            if source.size == 0 and not os.path.exists(str(source.path)):
+                raise FileNotFoundError(errno.ENOENT, "No such file, or a link to none", source.name)
         first, *others = [source.name for source in self._sources] or ["the documents given"]
         return Documents(read, stored_size(self), first + f" and {len(others):,} more" * bool(others))
 

@@ -11,10 +11,13 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import fields
 from typing import Any, TypeVar
 
-from .._basics.messages import naming, sharing_options
+from .._basics.interface import UNSET
+from .._basics.messages import naming, sharing_options, warn_caller, warn_unused
 from .corpus import Corpus, as_corpus, corpus_and_seed, files_of
+from .reading import Reading, is_plain
 from .._model.counts import WordCounts
 from .._text.documents import Documents, documents_to_study
 
@@ -38,8 +41,11 @@ def _named(given: Any, convert: Callable[[Any], Material]) -> Sources:
         given = {None: given}
     elif not given:
         raise ValueError("the mapping names no source")
-    elif any(isinstance(source, int) for source in given.values()):
-        raise TypeError("expected a mapping of names to texts, not to numbers; for counts, use train_counts")
+    elif any(isinstance(source, int | float) for source in given.values()):
+        raise TypeError(
+            "expected a mapping of names to sources, not to numbers, whose values would be ignored; "
+            "for word counts use train_counts, and for shares `weights=...`"
+        )
     elif strays := [name for name in given if not isinstance(name, str)]:
         raise TypeError(f"the name of a source must be a str, not {strays[0]!r:.60}")
     sources = for_each(given, lambda source: source if isinstance(source, WordCounts) else convert(source))
@@ -68,6 +74,12 @@ def named_files(paths: Any) -> Sources:
 def with_seed(sources: Sources, arguments: Mapping[str, Any], is_random: bool) -> tuple[Sources, int | None]:
     "`corpus_and_seed` for every corpus. If the job is given no seed, it takes the first that one has."
     corpora = {name: source for name, source in sources.items() if isinstance(source, Corpus)}
+    if any(isinstance(source, WordCounts) for source in sources.values()):
+        if arguments.get("sample_bytes", UNSET) not in (UNSET, None):
+            raise ValueError("a source holds word counts, and a sample can be drawn only from text")
+        for option in () if corpora or is_random else fields(Reading):
+            if arguments.get(option.name, UNSET) not in (UNSET, None):
+                warn_unused(option.name, "word counts are not read from any text")
     found = for_each(corpora, lambda corpus: corpus_and_seed(corpus, arguments, is_random))
     seeds = [*(seed for _, seed in found.values()), arguments.get("seed") if is_random else None]
     seed = next((seed for seed in seeds if seed is not None), None)
@@ -83,18 +95,29 @@ def corpora_and_seed(
     return corpora, seed
 
 # %% ../../nbs/internals/corpus/named.ipynb #657e9290
-def parallel_texts(texts: Any, arguments: Mapping[str, Any], are_paths: bool = False) -> Sources:
-    whole = {
-        name: value for name, value in arguments.items() if name not in ("sample_bytes", "seed", "exclude")
-    }
+_PATH = re.compile(r"\S*\w[./][\w*]\S*|.*[\w*]\.\w+")
 
+
+def _is_path(source: Any) -> bool:
+    first = source[0] if isinstance(source, list | tuple) and source else source
+    if not isinstance(first, str) or len(first) > 1000:
+        return isinstance(first, os.PathLike)
+    if os.path.exists(first) or _PATH.fullmatch(first):
+        return True
+    if re.fullmatch(r"[!-~]+", first):
+        warn_caller(f"{first!r} names no file, so it is taken as the parallel text")
+    return False
+
+
+def parallel_texts(texts: Any, arguments: Mapping[str, Any], are_paths: bool = False) -> Sources:
     def convert(source: Any) -> Material:
-        first = source[0] if isinstance(source, list | tuple) and source else source
-        is_path = isinstance(first, str) and (
-            os.path.exists(first) or re.fullmatch(r"\S*\w[./][\w*]\S*", first)
-        )
-        if are_paths or is_path or isinstance(first, os.PathLike):
-            return as_corpus(source, whole)
-        return source if isinstance(source, Corpus) else Documents.of(source)
+        if not (are_paths or _is_path(source)):
+            return source if isinstance(source, Corpus) else Documents.of(source)
+        corpus = as_corpus(source, {**arguments, "sample_bytes": None, "seed": None, "exclude": ()})
+        if corpus._reading.format != "raw" and all(
+            is_plain(file, corpus._reading) for file in corpus._sources
+        ):
+            return as_corpus(corpus, {"format": "auto", "field": None, "skip_bad_rows": False})
+        return corpus
 
     return _named(texts, convert)

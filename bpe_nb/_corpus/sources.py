@@ -40,6 +40,8 @@ STDIN = Source("standard input", None, None)
 
 
 def _source(name: str) -> Source:
+    if os.path.islink(name) and not os.path.exists(name):  # It may yet be excluded, so a job will complain.
+        return Source(name, os.path.abspath(name), 0)
     status = os.stat(name)
     return Source(name, os.path.abspath(name), status.st_size if stat.S_ISREG(status.st_mode) else None)
 

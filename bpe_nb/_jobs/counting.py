@@ -13,12 +13,12 @@ from math import inf
 from typing import Any, cast
 
 from .._basics.limits import whole_number
-from .._basics.messages import sharing_options
+from .._basics.messages import sharing_options, warn_caller
 from .._basics.running import Run
 from .._corpus.corpus import Corpus, parts_of, stored_size, with_sources
 from .._corpus.named import Material, Sources, for_each
 from .._corpus.reading import report_reading
-from .._corpus.rows import ReadingLog
+from .._corpus.rows import ReadingLog, listed
 from .._corpus.sources import Source
 from .._engine.backends import Backend, backend_for, look_ahead
 from .._engine.plain import Plain
@@ -86,6 +86,10 @@ def check_settings(source: Material, splitter: Splitter, has_ids: bool = False) 
             raise ValueError(
                 f"{name} was counted with the special tokens {special!r:.200}, "
                 f"not {splitter.added_texts!r:.200}"
+            )
+        if uncut := [text for text in splitter.added_texts if text not in special]:
+            warn_caller(
+                f"{name} was counted without {listed(uncut[:3])}, which count as plain text if it had any"
             )
         if has_ids and splitter.normalizer != Splitter.for_training(pattern, ()).normalizer:
             raise ValueError(

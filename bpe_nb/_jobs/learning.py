@@ -163,7 +163,8 @@ def _steps(
 _EVENTS = {
     "dropped": "{name!r} ran out of {pairs} at {size:,} tokens, and dropped out of the fair merges",
     "ceiling": "from {size:,} tokens on, {name!r} has nearly one token for each word and still needs the "
-    "most, so it takes merges that gain it little; if its script has vowel marks, use `pattern='o200k'`",
+    "most, so it takes merges that gain it little; only a pattern that makes fewer words of it can help, "
+    "as o200k does for scripts with vowel marks",
 }
 
 

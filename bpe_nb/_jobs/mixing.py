@@ -9,10 +9,10 @@ __all__ = ['MOST_BYTES', 'factors_for', 'Mix']
 import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from numbers import Rational, Real
+from numbers import Real
 from typing import Any
 
-from .._basics.messages import naming, warn_unused
+from .._basics.messages import naming, warn_unused, without_complaints
 from .._basics.running import Run
 from .._corpus.named import Material, Sources, for_each, refuse_shared_input
 from .._corpus.rows import listed
@@ -40,7 +40,7 @@ def _shares(weights: Mapping[str, Any]) -> dict[str, Fraction]:
     for name, weight in weights.items():
         if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
             raise ValueError(f"the weight of {name!r} must be a number from 0 up, not {weight!r:.60}")
-    exact = {name: Fraction(w if isinstance(w, Rational) else str(w)) for name, w in weights.items() if w}
+    exact = {name: Fraction(str(w * 1)) for name, w in weights.items() if w}
     if not exact:
         raise ValueError("every weight is 0, which leaves no text")
     return {name: weight / sum(exact.values()) for name, weight in exact.items()}
@@ -88,7 +88,7 @@ class Mix:
             return count(self.sources, splitter, run, max_words, has_ids), goal
         for_each(self.sources, lambda source: check_settings(source, splitter, has_ids))
         with naming("`fair_on=...`"):
-            parallel = apart(self.parallel or {}, None)
+            parallel = without_complaints(lambda: apart(self.parallel or {}, None))
         counts = apart({name: self.sources[name] for name in self.shares or self.sources}, max_words)
         parts, sizes = [*counts.values()], [each.n_bytes for each in counts.values()]
         goal = goal._replace(
@@ -98,5 +98,5 @@ class Mix:
             parts = [*map(_scaled, parts, factors_for([*self.shares.values()], sizes))]
             if goal.min_frequency > 1:
                 scale = Fraction(sum(part.n_bytes for part in parts), sum(sizes))
-                goal = goal._replace(min_frequency=math.ceil(goal.min_frequency * scale))
+                goal = goal._replace(min_frequency=math.ceil((2 * goal.min_frequency - 1) * scale / 2))
         return summed_counts(iter(parts), run.engine, sum(sizes)), goal

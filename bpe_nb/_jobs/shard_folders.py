@@ -108,12 +108,17 @@ class TokenFiles:
     @cached_property
     def validation(self) -> "TokenFiles | None":
         "The documents that `validation=` set apart, which are in the subfolder of that name; or None."
-        draw = self._manifest.get("validation")
-        return (
-            TokenFiles(self.folder / VALIDATION)
-            if isinstance(draw, dict) and not draw.get("is_apart")
-            else None
-        )
+        if not isinstance(draw := self._manifest.get("validation"), dict) or draw.get("is_apart"):
+            return None
+        if not (self.folder / VALIDATION).exists():
+            raise ValueError(f"{self.folder} has no folder {VALIDATION}; run the encoding again to make it")
+        files = TokenFiles(self.folder / VALIDATION)
+        if [files._manifest.get(key) for key in ("validation", "model")] != [
+            draw | {"is_apart": True},
+            self._manifest.get("model"),
+        ]:
+            raise ValueError(f"{files.folder} was made by another run; delete it, and run the encoding again")
+        return files
 
     def shard(self, number: int) -> Ids:
         "The ids of one shard, mapped read-only from its file."
