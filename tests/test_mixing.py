@@ -287,11 +287,12 @@ def test_fair_merges_on_six_real_languages(tmp_path):
     usual, fair = (bpe_nb.train(texts, 6000, fair_on=on, engine="compiled") for on in (None, parallel))
     assert fair.merges[:900] == bpe_nb.train(texts, 1156, fair_on=parallel, engine="plain").merges
 
-    def gini(tokenizer):
-        sizes = [*map(tokenizer.count, held_out.values())]
+    def gini(tokenizer, texts):
+        sizes = [*map(tokenizer.count, texts.values())]
         return mean(abs(a - b) for a in sizes for b in sizes) / (2 * mean(sizes))
 
-    assert gini(fair) < 0.2 * gini(usual)
+    assert gini(fair, parallel) < 0.1 * gini(usual, parallel)
+    assert gini(fair, held_out) < 0.5 * gini(usual, held_out)  # Some 70 messages are a noisy sample.
     fair.export(tmp_path, "huggingface")
     theirs, sample = (
         tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")),

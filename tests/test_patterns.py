@@ -6,6 +6,7 @@ import warnings
 from itertools import pairwise
 
 import pytest
+import regex
 from pipelines import scanned
 from published import ROUNDS
 
@@ -83,8 +84,11 @@ def test_generated_patterns_split_as_regex_does():
             continue
         n_tables += 1
         for data in random_texts(rng, scraps, 40):
+            try:  # Nested repeats can take `regex` for ever.
+                regex.findall(split.pattern, text := data.decode(errors="surrogateescape"), timeout=0.5)
+            except TimeoutError:
+                continue
             assert scanned(data, split) == (words := split.words(data)), (split, data)
-            text = data.decode(errors="surrogateescape")
             cuts = [0, *(i for i in range(1, len(text)) if split.may_cut(*text[i - 1 : i + 1])), None]
             parts = (text[i:j].encode(errors="surrogateescape") for i, j in pairwise(cuts))
             assert [word for part in parts for word in split.words(part)] == words, (split, data)
