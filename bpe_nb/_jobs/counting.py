@@ -57,29 +57,31 @@ class _Default(str):
 GPT2, BYTES, GREATEST = _Default("gpt2"), _Default("bytes"), _Default("greatest")
 
 
-def _settings_in(source: Material) -> Iterator[tuple[str, Patterns, list[str]]]:
+def _settings_in(source: Material, saved: list[Source]) -> Iterator[tuple[str, Patterns, list[str]]]:
     "For any counts in `source`: what to call them, their pattern and their special tokens."
     if isinstance(source, WordCounts):
         yield "the text", source.pattern, list(source.special_counts)
-    for file in saved_counts_in(source):
+    for file in saved:
         if cast(Corpus, source)._reading.sample_bytes is not None:
             raise ValueError(f"{file.name} holds word counts, and a sample can be drawn only from text")
         yield file.name, *settings_of(str(file.path))
 
 
 def has_counts(source: Material) -> bool:
-    return any(_settings_in(source))
+    return any(_settings_in(source, saved_counts_in(source)))
 
 
 def splitter_for(sources: Iterable[Material], pattern: Patterns, special_tokens: Iterable[str]) -> Splitter:
     splitter = Splitter.for_training(pattern, special_tokens)
-    for _, theirs, special in chain.from_iterable(map(_settings_in, sources)):
-        return Splitter.for_training(theirs if pattern is GPT2 else pattern, splitter.declared or special)
+    for source in sources:
+        for _, theirs, special in _settings_in(source, saved_counts_in(source)):
+            return Splitter.for_training(theirs if pattern is GPT2 else pattern, splitter.declared or special)
     return splitter
 
 
-def check_settings(source: Material, splitter: Splitter, has_ids: bool = False) -> None:
-    for name, pattern, special in _settings_in(source):
+def check_settings(source: Material, splitter: Splitter, has_ids: bool = False) -> list[Source]:
+    "The files of counts in `source`, once all its counts are known to suit `splitter`."
+    for name, pattern, special in _settings_in(source, saved := saved_counts_in(source)):
         if pattern != splitter.patterns:
             raise ValueError(f"{name} was counted with the pattern {pattern!r}, not {splitter.patterns!r}")
         if special != splitter.added_texts and not (has_ids and {*special} <= {*splitter.added_texts}):
@@ -95,6 +97,7 @@ def check_settings(source: Material, splitter: Splitter, has_ids: bool = False) 
             raise ValueError(
                 f"{name} was counted as it stands, and this model normalizes; give the text itself"
             )
+    return saved
 
 # %% ../../nbs/internals/jobs/counting.ipynb #9562e0ae
 def _count_batch(job: tuple[Splitter, str], batch: Iterable[Block]) -> dict[str, Any]:
@@ -155,9 +158,14 @@ def _gathered(parts: Iterator[WordCounts], engine: str, n_words: int) -> Iterato
 
 # %% ../../nbs/internals/jobs/counting.ipynb #05912e99
 def _parts(
-    text: Material, splitter: Splitter, run: Run, client: Any, room: float, on_read: OnRead
+    text: Material,
+    saved: list[Source],
+    splitter: Splitter,
+    run: Run,
+    client: Any,
+    room: float,
+    on_read: OnRead,
 ) -> Iterator[WordCounts]:
-    saved = saved_counts_in(text)
     for counts in [text] if isinstance(text, WordCounts) else (load_counts(str(file.path)) for file in saved):
         special = dict.fromkeys(splitter.added_texts, 0) | counts.special_counts
         yield WordCounts(counts.packed, counts.pattern, special)
@@ -183,14 +191,15 @@ def count(
     "The counts of one source, or of several together."
     sources: Sources = text if isinstance(text, dict) else {None: text}
     max_words = None if max_words is None else whole_number(max_words, "max_words", least=1)
-    for_each(sources, lambda source: check_settings(source, splitter, has_ids))
+    saved = for_each(sources, lambda source: check_settings(source, splitter, has_ids))
     whole = Documents.joined(
         [Documents.of(each) for each in sources.values() if not isinstance(each, WordCounts)]
     )
     room = inf if max_words is None else table_size(max_words)
     with connected(run) as client, run.bar("Counting", whole.size) as shown:
         parts = sharing_options(
-            _parts(each, splitter, run, client, room, shown.update) for each in sources.values()
+            _parts(each, saved[name], splitter, run, client, room, shown.update)
+            for name, each in sources.items()
         )
         counts = (
             summed_counts(parts, run.engine, whole.size or 0)
