@@ -218,7 +218,7 @@ def test_the_demo_needs_no_extras_and_its_advice_works(run):
     assert run(advice[advice.index(" compare ") :])[0] == 0
 
 
-def test_the_benchmark_runs_its_entrants_and_passes_over_a_missing_one(monkeypatch):
+def test_the_benchmark_runs_its_entrants_and_passes_over_a_missing_one(monkeypatch, scratch):
     monkeypatch.syspath_prepend(DEMO.parent)
     import benchmark
 
