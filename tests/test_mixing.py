@@ -148,6 +148,13 @@ def test_what_may_be_a_slip_draws_a_message(files, command):
     assert "--held-out NAME=PATH" in command("curve en=en.txt -m m.json --held-out dev.en")[1]
 
 
+def test_a_broken_link_is_not_an_empty_file(files, command):
+    bpe_nb.train(TEXTS["en"], 260).save("m.json")
+    Path("gone.txt").symlink_to("nowhere")
+    message = command("compare *.txt --per-file -m m.json", status=1)[1]
+    assert "gone.txt" in message and "empty" not in message
+
+
 def test_stopping_rules_are_for_a_mix_of_the_sources_own_size():
     texts, weights = (
         {"a": "xy " * 7, "b": "pq " * 4 + "."},

@@ -127,7 +127,10 @@ def sources_of(
         corpus = corpus_of(files, reading)
         if not per_file:
             return corpus
-        files_with_text = [file for file in corpus._sources if file.size != 0] or corpus._sources
+        # A broken link has no size either, but it should get its error.
+        files_with_text = [
+            file for file in corpus._sources if file.size != 0 or not os.path.exists(str(file.path))
+        ] or corpus._sources
         if n_empty := len(corpus._sources) - len(files_with_text):
             warnings.warn(f"passing over {n_empty:,} empty file{'s' * (n_empty > 1)}", stacklevel=2)
         return {file.name: with_sources(corpus, [file]) for file in files_with_text}
