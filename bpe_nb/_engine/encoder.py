@@ -117,7 +117,7 @@ def encode_characters(data: Data, start: int, stop: int, book: Codebook, scratch
     "Write the ids of the word `data[start:stop]` to `out`, and return how many."
     n = int64(0)
     while start < stop:
-        point, size = read_character(data, start, stop) if data[start] >= 0x80 else (int(data[start]), 1)
+        point, size = read_character(data, start, stop)
         start += size
         known = point != BROKEN and point < len(book.characters)
         found = book.characters[point, 1 if start == stop else 0] if known else -1

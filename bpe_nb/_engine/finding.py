@@ -103,7 +103,7 @@ def _class_after(tokens: TokenTable, data: Array, at: int, stop: int) -> tuple[i
     "The class of the character that starts at `at`, and its size."
     if at == stop:
         return 0, 0
-    point, size = (int64(data[at]), 1) if data[at] < 0x80 else read_character(data, at, stop)
+    point, size = read_character(data, at, stop)
     return int64(tokens.classes[point]), size
 
 

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._basics.limits import whole_number
+from .._basics.limits import ID_BITS, RANK_BITS, whole_number
 from .._basics.messages import warn_unused
 from .plain_trainer import GAP, Chain
 from .._model.model import Ranks
@@ -80,14 +80,14 @@ def merge_by_rank(ids: Sequence[int], ranks: Ranks, sampler: DropoutSampler | No
 # %% ../../nbs/internals/engine/plain_merger.ipynb #176deafd
 class RanksOnDemand(dict[IdPair, tuple[int, int]]):
     def __init__(self, merge_ids: NDArray[np.int64]) -> None:
-        self.merge_ids, pairs = merge_ids, merge_ids[:, 0] << 21 | merge_ids[:, 1]
+        self.merge_ids, pairs = merge_ids, merge_ids[:, 0] << ID_BITS | merge_ids[:, 1]
         self.listed = np.sort(
-            pairs.astype(np.uint64) << np.uint64(22) | np.arange(len(pairs), dtype=np.uint64)
+            pairs.astype(np.uint64) << np.uint64(RANK_BITS) | np.arange(len(pairs), dtype=np.uint64)
         ).data
 
     def __contains__(self, pair: Any) -> bool:
-        wanted = pair[0] << 21 | pair[1] if pair and min(pair) >= 0 else -1
-        at = bisect_left(self.listed, wanted + 1 << 22) - 1
-        if found := at >= 0 and self.listed[at] >> 22 == wanted:
-            self[pair] = (rank := self.listed[at] & 2**22 - 1), int(self.merge_ids[rank, 2])
+        wanted = pair[0] << ID_BITS | pair[1] if pair and min(pair) >= 0 else -1
+        at = bisect_left(self.listed, wanted + 1 << RANK_BITS) - 1
+        if found := at >= 0 and self.listed[at] >> RANK_BITS == wanted:
+            self[pair] = (rank := self.listed[at] & 2**RANK_BITS - 1), int(self.merge_ids[rank, 2])
         return found

@@ -57,7 +57,7 @@ def find_doubts(spans: Spans, facts: Array, doubts: Array) -> int:
             if at + 8 <= stop and load8(data, at) & TOP_BITS == 0:
                 at, safe, before, is_doubtful = at + 8, at + 7, BASE, False
                 continue
-            point, size = (int64(data[at]), 1) if data[at] < 0x80 else read_character(data, at, stop)
+            point, size = read_character(data, at, stop)
             fact = int64(facts[uint64(point)])
             if fact & ~BASE == 0:
                 safe, is_doubtful = at, False

@@ -29,8 +29,11 @@ def _six_bits(data: Data, at: int, stop: int) -> int:
 
 @helper
 def read_character(data: Data, at: int, stop: int) -> tuple[int, int]:
-    "The code point that starts with the non-ASCII byte `data[at]`, and its size; `BROKEN` has size 1."
-    first, second = data[uint64(at)], _six_bits(data, at + 1, stop)
+    "The code point that starts at `data[at]`, and its size; `BROKEN` has size 1."
+    first = int64(data[uint64(at)])
+    if first < 0x80:
+        return first, 1
+    second = _six_bits(data, at + 1, stop)
     if 0xC2 <= first < 0xE0 and second < 64:
         return (first & 0x1F) << 6 | second, 2
     third = _six_bits(data, at + 2, stop)
@@ -149,11 +152,10 @@ def _column_at(data: Array, at: int, stop: int, columns: Array) -> tuple[int, in
     "The column of one character, and its size."
     if at == stop:
         return END_COLUMN, 0
-    byte = int64(data[uint64(at)])
-    point, size = (byte, 1) if byte < 0x80 else read_character(data, at, stop)
+    point, size = read_character(data, at, stop)
     if point == 10 and at + 1 == stop:
         return LAST_NEWLINE, 1
-    return int64(columns[uint64(0xDC00 + byte if point == BROKEN else point)]), size
+    return int64(columns[uint64(0xDC00 + data[uint64(at)] if point == BROKEN else point)]), size
 
 
 @helper
