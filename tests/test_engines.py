@@ -127,6 +127,14 @@ def test_counts_survive_full_tables(many_words, monkeypatch):
     assert dict(add_counts(parts, Compiled.add)) == words_in(many_words.split(b"dddd"))
 
 
+def test_counts_survive_a_growing_table(many_words):
+    documents = [many_words[:size] for size in (9, 400, 3000, 20, 700_000)]
+    splitter = Splitter.for_training("gpt2", [])
+    some = (block for text in documents for block in blocks(chunks_of([text]), splitter))
+    (found,) = count_blocks(some, splitter, Compiled, workers=1)
+    assert dict(found) == words_in(documents)
+
+
 def test_ids_survive_a_full_cache(many_words, monkeypatch):
     monkeypatch.setattr(encoder, "_N_SLOTS", 1024)
     plain = bpe_nb.train(many_words[:20_000], 400, engine="plain")

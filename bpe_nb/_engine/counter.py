@@ -74,17 +74,21 @@ def _count(spans: Spans, scanner: Scanner, table: Table, batch: Batch) -> int:
 
 # %% ../../nbs/internals/engine/05_counter.ipynb #0f6a0a32
 _N_SLOTS = 1 << 19
+_LEAST_SLOTS = 8 * BATCH // 5  # just room for one batch
 
 
 class _ThreadCounts:
     "One thread's counts."
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self.sheet, self.table, self.batch = Sheet(pipeline), new_table(_N_SLOTS, 0), new_batch()
+        self.sheet, self.table, self.batch = Sheet(pipeline), new_table(_LEAST_SLOTS, 0), new_batch()
 
     def count(self, block: Block) -> tuple[list[Packed], list[int]]:
         "Count `block`. Returns the table's contents each time that it was full, and the added tokens."
         spans, full, is_done = self.sheet.filled(block, True).spans, [], 0
+        if len(self.table.slots) < min(len(block.data), _N_SLOTS):
+            full.append(pack(self.table))
+            self.table = new_table(min(2 * len(block.data), _N_SLOTS), 0)
         n = spans.state[N_SPANS]
         while n and not is_done:
             text = with_room(self.table.text, self.table.used[N_TEXT], int(spans.stops[n - 1]))
