@@ -421,7 +421,8 @@ def test_a_flag_of_a_command(command, monkeypatch, name, flag):
     else:
         case = FLAGS.get(f"{name} {flag}") or FLAGS.get(flag) or CASES[option]
         result, said = run(**case.needs, **{option: case.value})
-        assert result != run(**case.needs)[0] and f"{flag} has no effect" not in said
+        assert result != (run(**case.needs)[0] if case.needs else plain)
+        assert f"{flag} has no effect" not in said
         assert not isinstance(result, Refusal) or (name, flag) == ("classic segment", "--separator"), result
         if case.needs:
             result, said = run(**{option: case.value})
