@@ -381,6 +381,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'bpe_nb._corpus.rows.listed': ('internals/corpus/rows.html#listed', 'bpe_nb/_corpus/rows.py')},
             'bpe_nb._corpus.sources': { 'bpe_nb._corpus.sources.Source': ( 'internals/corpus/sources.html#source',
                                                                            'bpe_nb/_corpus/sources.py'),
+                                        'bpe_nb._corpus.sources.Source.is_broken_link': ( 'internals/corpus/sources.html#source.is_broken_link',
+                                                                                          'bpe_nb/_corpus/sources.py'),
                                         'bpe_nb._corpus.sources._expand': ( 'internals/corpus/sources.html#_expand',
                                                                             'bpe_nb/_corpus/sources.py'),
                                         'bpe_nb._corpus.sources._files_under': ( 'internals/corpus/sources.html#_files_under',

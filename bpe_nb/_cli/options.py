@@ -127,9 +127,8 @@ def sources_of(
         corpus = corpus_of(files, reading)
         if not per_file:
             return corpus
-        # A broken link has no size either, but it should get its error.
         files_with_text = [
-            file for file in corpus._sources if file.size != 0 or not os.path.exists(str(file.path))
+            file for file in corpus._sources if file.size != 0 or file.is_broken_link()
         ] or corpus._sources
         if n_empty := len(corpus._sources) - len(files_with_text):
             warnings.warn(f"passing over {n_empty:,} empty file{'s' * (n_empty > 1)}", stacklevel=2)

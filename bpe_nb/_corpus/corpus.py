@@ -7,7 +7,6 @@ __all__ = ['Corpus', 'stored_size', 'files_of', 'as_corpus', 'with_sources', 'co
 
 # %% ../../nbs/internals/corpus/corpus.ipynb #4d8ed823
 import errno
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, fields, replace
 from itertools import chain
@@ -163,7 +162,7 @@ class Corpus:
             report_reading(log, self._reading)
 
         for source in self._sources:
-            if source.size == 0 and not os.path.exists(str(source.path)):
+            if source.is_broken_link():
                 raise FileNotFoundError(errno.ENOENT, "No such file, or a link to none", source.name)
         first, *others = [source.name for source in self._sources] or ["the documents given"]
         return Documents(read, stored_size(self), first + f" and {len(others):,} more" * bool(others))

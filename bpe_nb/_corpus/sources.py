@@ -35,6 +35,10 @@ class Source(NamedTuple):
     size: int | None
     among_others: bool = False
 
+    def is_broken_link(self) -> bool:
+        "Such a link has the size 0, but is no empty file."
+        return self.size == 0 and not os.path.exists(str(self.path))
+
 
 STDIN = Source("standard input", None, None)
 
