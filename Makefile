@@ -22,12 +22,14 @@ test: $(VENV)/installed
 	$(IN_VENV) pytest -n auto --maxprocesses 4 --dist worksteal
 
 # Every direct requirement at its lower bound. Those have wheels for the oldest Python, so set PYTHON to that.
+# The cache lies inside the new environment, so it starts empty and the oldest Numba really compiles.
+test-lowest: export NUMBA_CACHE_DIR = $(abspath .venv-lowest)/cache
 test-lowest: settings.ini setup.py
 	$(PYTHON) -m venv --clear .venv-lowest
 	.venv-lowest/bin/python -m pip install --quiet --disable-pip-version-check uv
 	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest/bin/python --resolution lowest-direct \
 		--reinstall-package setuptools --editable ".[dev]"
-	PATH="$(abspath .venv-lowest)/bin:$$PATH" MPLBACKEND=Agg nbdev_test
+	PATH="$(abspath .venv-lowest)/bin:$$PATH" MPLBACKEND=Agg NUMBA_BOUNDSCHECK=1 nbdev_test
 	.venv-lowest/bin/pytest -n auto --maxprocesses 4 --dist worksteal
 
 # No notebook may depend on which others ran before it in the same process.

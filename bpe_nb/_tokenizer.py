@@ -485,7 +485,8 @@ class Tokenizer:
     def renamed(self, names: Mapping[str, str]) -> Tokenizer:
         """A tokenizer in which special tokens have new texts: `names` maps old to new. No id moves.
 
-        This puts a model's reserved tokens to use. Templates and roles follow the new names.
+        This puts a model's reserved tokens to use. The roles follow the new names, and so do the tokens
+        that `template=True` adds. A chat template is not rewritten; a warning says if it has an old name.
         """
         return self._of(renamed(self._model, names), self._engine)
 
@@ -591,7 +592,8 @@ def load(
     - `special_tokens` declares more of them, as for `Tokenizer`.
     - `subfolder` is where the tokenizer lies in a repository or folder.
     - `missing_bytes` says what becomes of a byte for which the vocabulary has no token: an "error", or
-      "drop" as in tokenizers, with a warning that counts them. The choice is saved with the tokenizer.
+      "drop", with a warning that counts them. The choice is saved with the tokenizer. The tokenizers
+      library drops such bytes too, unless the file names an `unk_token`: then it gives that, and we do not.
     """
     source = source._model if isinstance(source, Tokenizer) else source
     return Tokenizer._of(load_model(source, pattern, special_tokens, subfolder, missing_bytes), engine)

@@ -8,11 +8,10 @@ __all__ = ['train', 'count_files', 'train_files', 'train_counts']
 # %% ../nbs/internals/training.ipynb #4afdb4af
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
-from numbers import Real
 from typing import Any
 
 from ._basics.interface import UNSET, suggesting_options
-from ._basics.limits import whole_number
+from ._basics.limits import as_float, as_text, whole_number
 from ._basics.messages import warn_unused
 from ._basics.running import Run
 from ._basics.utf8 import Text
@@ -53,12 +52,12 @@ def _learner(
         return partial(learn_model, run=run)
     if alphabet is not BYTES and alphabet != "characters":
         raise ValueError(f"the pattern {PIECES!r} and counts made with it are for `alphabet='characters'`")
-    if coverage is not None and not (isinstance(coverage, Real) and 0 < coverage <= 1):
-        raise ValueError(f"character_coverage must be a share above 0 and up to 1, not {coverage!r:.60}")
+    if coverage is not None and not 0 < as_float(coverage) <= 1:
+        raise ValueError(f"character_coverage must be a share above 0 and up to 1, not {as_text(coverage)}")
     return lambda counts, goal: learn_pieces(
         counts,
         goal._replace(tie_break=PIECES) if goal.tie_break is GREATEST else goal,
-        coverage or COVERAGE,
+        float(coverage or COVERAGE),
         run,
     )
 

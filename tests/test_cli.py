@@ -8,16 +8,17 @@ import sys
 from dataclasses import fields
 from pathlib import Path
 
+import click
 import pytest
+from processes import posix_only
 
 import bpe_nb
-from bpe_nb._cli.main import COMMANDS
+from bpe_nb._cli.main import COMMANDS, cli
 from bpe_nb._cli.train import train
 from bpe_nb._corpus.reading import Reading
 
 TEXT = "low lower<|end|>newest widest\r\n naïve 😀 \0 \x1b[2J low lower the end".encode()
 PROGRAM = [sys.executable, "-c", "import sys; from bpe_nb._cli.main import main; sys.exit(main())"]
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and devices")
 
 
 @pytest.fixture(autouse=True)
@@ -190,3 +191,36 @@ def test_output_that_cannot_be_written():
         with open("/dev/full", "wb") as full:
             failed = subprocess.run(command, stdout=full, stderr=subprocess.PIPE)
         assert (failed.returncode, failed.stderr) == (1, b"bpe-nb: error: No space left on device\n")
+
+
+def commands_under(group, path=()):
+    for name in group.list_commands(click.Context(group)):
+        command = group.get_command(click.Context(group), name)
+        if isinstance(command, click.Group):
+            yield from commands_under(command, (*path, name))
+        else:
+            yield " ".join((*path, name)), command
+
+
+def test_every_flag_that_takes_one_value_says_when_it_is_repeated(command):
+    n_flags = 0
+    for name, each in commands_under(cli):
+        for option in each.params:
+            if isinstance(option, click.Option) and not option.is_flag:
+                flag, n_flags = option.opts[-1], n_flags + 1
+                said = command(f"{name} {flag} 1 {flag}=2 --help")[1]
+                assert ("takes one value and is given 2" in said) != option.multiple, (name, flag)
+    assert n_flags > 100
+
+
+@pytest.mark.parametrize(
+    "first, second, expected, said",
+    [
+        ("gpt2", "none", None, "the last one is used"),
+        ("none", "o200k", "o200k", "the last one is used"),
+        ("gpt2", "o200k", ("gpt2", "o200k"), "each pattern splits the words of the one before"),
+    ],
+)
+def test_a_repeated_pattern_says_what_it_does(command, first, second, expected, said):
+    assert said in command(f"count a.txt --pattern {first} --pattern {second} -o a.counts")[1]
+    assert bpe_nb.load_counts("a.counts").pattern == expected

@@ -20,12 +20,12 @@ from bpe_nb._engine.backends import backend_for
 from bpe_nb._engine.compiled import Compiled
 from bpe_nb._engine.plain_trainer import TIE_BREAKS
 from bpe_nb._engine.scanner import first_broken
-from bpe_nb._formats.spelling import from_gpt2
 from bpe_nb._jobs.counting import count_blocks
 from bpe_nb._model.counts import add_counts
 from bpe_nb._text.documents import blocks, chunks_of
 from bpe_nb._text.patterns import NAMED, may_cut, regex_of
 from bpe_nb._text.regexes import PATTERNS, cut_words
+from bpe_nb._text.spelling import from_gpt2
 from bpe_nb._text.splitting import Split, Splitter
 from bpe_nb.stages.text import BYTE_TOKENS
 
@@ -136,7 +136,7 @@ def test_counts_survive_a_growing_table(many_words):
 
 
 def test_ids_survive_a_full_cache(many_words, monkeypatch):
-    monkeypatch.setattr(encoder, "_N_SLOTS", 1024)
+    monkeypatch.setattr(encoder, "_MOST_SLOTS", 1024)
     plain = bpe_nb.train(many_words[:20_000], 400, engine="plain")
     compiled = Tokenizer(plain.vocab, plain.merges, engine="compiled")
     assert compiled.encode(many_words) == plain.encode(many_words)

@@ -1,6 +1,8 @@
 """Hub names, against a small hub served on this machine."""
 
+import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -8,6 +10,7 @@ import threading
 from hashlib import sha1
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 
@@ -24,17 +27,27 @@ for name in sys.argv[1:]:
     except OSError as error:
         print(type(error).__name__, error)
 """
+CHAPTER = """
+import sys
+from chapters import cells, run
+sources = cells(sys.argv[1])
+last = next(number for number, source in enumerate(sources) if "except OSError" in source)
+published = run(sources if sys.argv[2] == "whole" else sources[: last + 1])["published"]
+print([each.vocab_size for each in (published.values() if isinstance(published, dict) else [published])])
+"""
 
 
-def load_from(port, home, *names):
+def load_from(port, home, *names, code=LOAD):
     "What loading each name prints. The client reads its settings on import, so this needs a new process."
     env = {name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))}
     env |= {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HOME": str(home), "HF_HUB_ETAG_TIMEOUT": "2"}
     env |= {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-    command = [sys.executable, "-c", LOAD, *names]
-    return subprocess.run(
-        command, env=env, cwd=home, capture_output=True, text=True, timeout=90
-    ).stdout.splitlines()
+    env |= {"NUMBA_CACHE_DIR": str(home / "cache")} if code is not CHAPTER else {}
+    env |= {"PYTHONPATH": str(Path(__file__).parent)}
+    command = [sys.executable, "-c", code, *names]
+    done = subprocess.run(command, env=env, cwd=home, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
 
 
 def hub_serving(folder, requests):
@@ -59,7 +72,15 @@ def hub_serving(folder, requests):
             return content
 
         def do_GET(self):
-            self.wfile.write(self.do_HEAD())
+            listing = re.match(r"/api/models/\w+/(\w+)/tree/\w+/([^?]+)", unquote(self.path))
+            if not listing or not (inside := folder / listing[1] / listing[2]).is_dir():
+                self.wfile.write(self.do_HEAD())
+                return
+            paths = [f"{listing[2]}/{path.name}" for path in inside.iterdir()]
+            self.send_response(200)
+            self.end_headers()
+            files = [{"type": "file", "path": path, "size": 1, "oid": "0"} for path in paths]
+            self.wfile.write(json.dumps(files).encode())
 
     return ThreadingHTTPServer(("127.0.0.1", 0), Handler)
 
@@ -77,7 +98,7 @@ def test_downloads_then_the_cache_when_the_hub_is_gone(tmp_path):
         )
         requests.clear()
         assert load_from(port, tmp_path, f"me/new@{'0' * 40}") == [inner] == ["280"]
-        assert [path for path in requests if "/resolve/" in path] == []
+        assert [path for path in requests if "/resolve/" in path or "/tree/" in path] == []
         server.shutdown()
     assert new == old == "280"
     assert bare.startswith("FileNotFoundError me/bare on the Hugging Face hub has no tokenizer.json")
@@ -115,3 +136,32 @@ def test_without_the_extra_the_message_names_it(monkeypatch):
     monkeypatch.setattr(hub, "_fetch", lambda *_: pytest.fail("the hub was asked"))
     with pytest.raises(ImportError, match=r'pip install "\.\[hub\]"'):
         bpe_nb.load("me/model")
+
+
+def test_named_chat_templates_come_with_the_rest_and_stay_in_the_cache(tmp_path):
+    bpe_nb.load(TRAINED).export(tmp_path / "chat", "huggingface")
+    (tmp_path / "chat" / "chat_template.jinja").write_text("usual")
+    (tmp_path / "chat" / "additional_chat_templates").mkdir()
+    (tmp_path / "chat" / "additional_chat_templates" / "tools.jinja").write_text("with tools")
+    code = "import bpe_nb; print(bpe_nb.load('me/chat') == bpe_nb.load('chat'))"
+    assert len(bpe_nb.load(tmp_path / "chat")._model.settings["chat_template"]) == 2
+    with hub_serving(tmp_path, []) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        assert load_from(server.server_port, tmp_path, code=code) == ["True"]
+        server.shutdown()
+    assert load_from(server.server_port, tmp_path, code=code) == ["True"]
+
+
+@pytest.mark.parametrize("chapter, n_models", [("06_real_tokenizers", 1), ("10_compression", 3)])
+def test_a_chapter_with_no_hub_and_nothing_cached_and_then_its_first_download(chapter, n_models, tmp_path):
+    for name in ("gpt2", "pythia-70m", "SmolLM2-135M-Instruct"):
+        bpe_nb.load(TRAINED).export(tmp_path / name, "huggingface")
+    with hub_serving(tmp_path, []) as closed:
+        pass
+    printed = load_from(closed.server_port, tmp_path, chapter, "whole", code=CHAPTER)
+    assert "we skip" in "".join(printed) and printed[-1] in ("[4000]", "[]")
+    with hub_serving(tmp_path, []) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        printed = load_from(server.server_port, tmp_path, chapter, "start", code=CHAPTER)
+        server.shutdown()
+    assert "we skip" not in "".join(printed) and printed[-1] == str([280] * n_models)

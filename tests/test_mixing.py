@@ -4,6 +4,7 @@ import csv
 import json
 import pickle
 import warnings
+from decimal import Decimal
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
@@ -347,3 +348,24 @@ def test_a_curve_that_trains_holds_out_a_tenth_of_each_source(scratch, command):
     last = {row["curve"]: float(row["bytes_per_token"]) for row in rows_of("c.csv")}
     assert list(last) == [f"{source}, {each} pattern" for each in ("gpt2", "o200k") for source in "ab"]
     assert 1 < last["a, gpt2 pattern"] < last["b, gpt2 pattern"]
+
+
+@pytest.mark.parametrize("half", [Decimal("0.5"), Fraction(1, 2), np.float32(0.5)])
+def test_numbers_of_any_type_are_taken_or_refused_by_name(half, tmp_path):
+    sources = {"a": "low lower lowest " * 9, "b": "new newer"}
+    model = bpe_nb.train(sources, 262)
+    corpus = bpe_nb.Corpus.from_documents([f"page {number}" for number in range(20)])
+    calls = {
+        "weight": lambda n: bpe_nb.train(sources, 262, weights={"a": n, "b": 0.25}),
+        "target_ratio": lambda n: bpe_nb.train(sources, 270, target_ratio=3 * n),
+        "coverage": lambda n: bpe_nb.train(sources, 264, alphabet="characters", character_coverage=n),
+        "dropout": lambda n: model.encode("lower", dropout=n, seed=1),
+        "validation": lambda n: model.encode_file(corpus, tmp_path / "a.bin", validation=n),
+        "alpha": lambda n: bpe_nb.compare({"m": model}, "lower", alpha=n)["m"],
+        "ratio": lambda n: bpe_nb.compression_curve(model, sources["a"]).size_for(3 * n),
+    }
+    for name, call in calls.items():
+        assert call(half) == call(0.5), name
+        for wrong in (10**400, 10**5000, Decimal("NaN"), Decimal("1e400")):
+            with pytest.raises(ValueError, match=name):
+                call(wrong)

@@ -109,7 +109,7 @@ def test_a_file_cut_short_anywhere_is_an_error(name, folder):
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("ours.json", '"version": 1', '"version": 3', "version 3.*upgrade"),
+        ("ours.json", '"version": 1', '"version": 4', "version 4.*upgrade"),
         ("ours.json", '"257":', '"256":', "'256' appears twice"),
         ("ours.json", '"257":', '"99999999999":', "id 99999999999 is out of range"),
         ("ours.json", '["a", "t"]', '["a", "zz"]', "b'zz', which is not in the vocabulary"),
@@ -286,3 +286,12 @@ def test_a_mutated_file_is_a_clear_error_or_a_working_tokenizer(name, folder):
         assert compiled._model.splitter.rewrites or compiled.decode(ids) == text
         outcomes.add("works")
     assert outcomes == {"error", "works"}
+
+
+def test_a_file_of_version_3_opens_whole(tmp_path):
+    path = Path(__file__).parent / "data" / "model-v3-byte-splits.json"
+    tokenizer = bpe_nb.load(path)
+    tokens = [tokenizer.token(id_) for id_ in tokenizer.encode(" über 12")]
+    assert tokens[:3] == [b" ", b"\xc3", b"\xbc"] and tokens[-2:] == [b" ", b"12"]
+    tokenizer.save(tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_bytes() == path.read_bytes()

@@ -10,9 +10,9 @@ import tokenizers
 from published import ROUNDS
 
 import bpe_nb
-from bpe_nb._formats.dialects import translate
 from bpe_nb._formats.huggingface import read_huggingface, tokenizer_json
 from bpe_nb._formats.ranks import _tiktoken_regex
+from bpe_nb._text.dialects import translate
 from bpe_nb._text.documents import blocks
 from bpe_nb._text.regexes import PATTERNS, cut_words
 

@@ -31,7 +31,16 @@ def is_from_the_cache(tokenizer):
     return "merges" not in vars(tokenizer._model)
 
 
-@pytest.mark.parametrize("options", [{}, {"alphabet": "characters"}, {"pattern": None}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"alphabet": "characters"},
+        {"pattern": None},
+        {"pattern": [r"\d", "o200k"]},
+        {"superwords_from": 400},
+    ],
+)
 def test_a_second_load_is_the_same_tokenizer(options, tmp_path):
     (trained := bpe_nb.train(TEXT, 500, **options)).save(tmp_path / "model.json")
     first, second = (bpe_nb.load(tmp_path / "model.json") for _ in range(2))
@@ -66,8 +75,8 @@ def test_a_damaged_entry_is_made_again(folder, damage):
     first = bpe_nb.load(folder)
     (path,) = cache.cache_folder().glob("*.model")
     if damage == "an id out of range":
-        state, heard = pickle.loads(cache.recall(path.name))
-        cache.keep(path.name, pickle.dumps((state | {"merge_ids": state["merge_ids"] + 400}, heard)))
+        tables = cache.tables_in(cache.recall(path.name))
+        cache.keep(path.name, cache.tables_as_bytes(tables | {"merge_ids": tables["merge_ids"] + 400}))
     else:
         data = path.read_bytes()
         path.write_bytes(data[:-9] if damage == "cut" else data.replace(b" the", b" teh"))

@@ -257,3 +257,12 @@ def test_shards_made_before_settings_were_kept_are_still_this_models(folder, scr
     assert native.fingerprint(loaded._model) != native.fingerprint(OURS._model)
     loaded.encode_files(bpe_nb.Corpus.from_documents("the text"), "tokens")
     assert loaded.decode_file("tokens", "back.txt") == 8 and not recwarn
+
+
+def test_every_name_that_tiktoken_knows_is_handed_to_it(monkeypatch, scratch):
+    asked, small = [], OURS.to_tiktoken()
+    monkeypatch.setattr(tiktoken, "get_encoding", lambda name: asked.append(name) or small)
+    prefixed = [f"{prefix}:org::1" for prefix in tiktoken.model.MODEL_PREFIX_TO_ENCODING]
+    names = [*tiktoken.model.MODEL_TO_ENCODING, *prefixed]
+    assert {bpe_nb.load(name).vocab_size for name in names} == {OURS.vocab_size}
+    assert asked == list(map(tiktoken.encoding_name_for_model, names))

@@ -17,6 +17,7 @@ from published import ROUNDS, assert_same_ids, awkward_texts, mistral_file, real
 
 import bpe_nb
 from bpe_nb import Corpus, Tokenizer, display, samples
+from bpe_nb._formats.protobuf import write_message
 
 MISTRALS = {
     "normalization_rule_name": "identity",
@@ -412,3 +413,56 @@ def test_what_an_export_leaves_of_roles_and_template_is_named(tmp_path):
         ours.export(tmp_path / "out.model", "sentencepiece", pad_token="<unk>")
     with pytest.raises(TypeError, match="flat sequence"):
         ours.decode([[1, 2]])
+
+
+def test_legacy_false_puts_no_space_after_a_special_token(tmp_path):
+    model = mistral_file("v1").read_bytes()
+    ours = beside(model, tmp_path, tokenizer_class="LlamaTokenizer", legacy=False)
+    assert ours.encode("tea</s>milk") == [9510, 2, 22626, 28729]
+    ours = beside(model, tmp_path, tokenizer_class="LlamaTokenizer", legacy=True)
+    assert ours.encode("tea</s>milk") == [9510, 2, 10992]
+
+
+@pytest.mark.parametrize(
+    "config, said",
+    [
+        ({"tokenizer_class": "PreTrainedTokenizerFast", "add_prefix_space": False}, "add_prefix_space"),
+        ({"tokenizer_class": "LlamaTokenizer", "legacy": False}, '"legacy": false'),
+    ],
+)
+def test_a_key_that_a_tokenizer_json_overrules_is_named(config, said, tmp_path):
+    (trained := bpe_nb.train("tea milk", 270, alphabet="characters")).export(tmp_path, "huggingface")
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    with pytest.warns(UserWarning, match=f"{said} in tokenizer_config.json is not used"):
+        assert bpe_nb.load(tmp_path).encode("tea</s>milk") == trained.encode("tea</s>milk")
+
+
+def test_a_class_that_renumbers_pieces_is_named_and_no_advice_leads_to_it(tmp_path):
+    (tmp_path / "sentencepiece.bpe.model").write_bytes(small_model())
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "NllbTokenizer"}')
+    with pytest.warns(UserWarning, match="'NllbTokenizer', which renumbers the pieces"):
+        tokenizer = bpe_nb.load(tmp_path)
+    tokenizer.export(tmp_path / "exported", "huggingface")
+    document = json.loads((tmp_path / "exported" / "tokenizer.json").read_bytes())
+    (tmp_path / "tokenizer.json").write_text(json.dumps(document | {"normalizer": {"type": "Precompiled"}}))
+    with pytest.raises(ValueError, match=r"'Precompiled' is not supported in SentencePiece-style BPE$"):
+        bpe_nb.load(tmp_path)
+
+
+def test_an_export_names_the_files_that_it_has_made_stale(tmp_path, recwarn):
+    whole = beside(small_model(), tmp_path, tokenizer_class="LlamaTokenizer")
+    whole.export(tmp_path, "huggingface")
+    assert not recwarn
+    pruned = whole.pruned(lines()[:50], 550)
+    with pytest.warns(UserWarning, match="also holds tokenizer.model, with other ids"):
+        pruned.export(tmp_path, "huggingface")
+    with pytest.warns(UserWarning, match="also holds tokenizer.json, with other ids"):
+        whole.export(tmp_path / "tokenizer.model", "sentencepiece")
+
+
+def test_the_differences_that_the_guides_state(tmp_path):
+    tokenizer = bpe_nb.train("a b", 263, alphabet="characters")
+    assert tokenizer.decode(tokenizer.encode("a▁▂")) == "a ▂"
+    appended = write_message([(1, write_message([(1, "猫a".encode()), (2, -9000.0)]))])
+    with pytest.raises(ValueError, match="'猫', which is not a piece itself"):
+        beside(small_model() + appended, tmp_path)

@@ -1,6 +1,5 @@
 """What a new process imports, compiles and keeps, and what that means for the rest of the process."""
 
-import os
 import shutil
 import signal
 import subprocess
@@ -12,26 +11,12 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from processes import DECODE, posix_only, python
 
 import bpe_nb
-from bpe_nb._basics import cache
 from bpe_nb._engine.backends import KERNELS_OF_JOB, is_on_disk
 from bpe_nb._engine.kernels import load8, store8
 from bpe_nb._engine.merger import _enter
-
-DECODE = """
-import bpe_nb
-print(bpe_nb.Tokenizer({0: b"a", 1: b"b"}, [], engine="compiled").decode([0, 1] * 400)[:4])
-"""
-
-
-def python(code, cwd=None, **variables):
-    environment = os.environ | {name: str(value) for name, value in variables.items()}
-    done = subprocess.run(
-        [sys.executable, "-c", code], cwd=cwd, env=environment, capture_output=True, text=True, timeout=300
-    )
-    assert done.returncode == 0, done.stderr
-    return done
 
 
 def test_a_small_job_loads_nothing_heavy(tmp_path):
@@ -81,14 +66,6 @@ def test_bounds_checking_reaches_linked_code():
         _enter(np.full(1, -1)[:0], np.zeros((1, 4), np.int64))
 
 
-@pytest.mark.parametrize("broken", ["object_code", "link"])
-def test_numba_takes_over_where_linking_fails(tmp_path, broken):
-    code = f"from bpe_nb._engine import linking; linking.{broken} = None" + DECODE
-    first, second = (python(code, NUMBA_CACHE_DIR=tmp_path) for _ in range(2))
-    assert (first.stdout, first.stderr.count("compiling")) == ("abab\n", 1)
-    assert (second.stdout, second.stderr) == ("abab\n", "")
-
-
 def test_the_engine_runs_with_nowhere_to_keep_it(tmp_path):
     (tmp_path / "file").touch()
     done = python(DECODE, tmp_path, NUMBA_CACHE_DIR=tmp_path / "file" / "cache")
@@ -106,9 +83,6 @@ tokenizer.save(os.environ["PYTHONHASHSEED"])
     for seed in (1, 2):
         python(code, tmp_path, PYTHONHASHSEED=seed)
     assert (tmp_path / "1").read_bytes() == (tmp_path / "2").read_bytes()
-
-
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork, signals and limits")
 
 
 @pytest.mark.parametrize(
@@ -237,17 +211,17 @@ word = np.random.default_rng(0).integers(97, 101, 30_000_000, np.uint8).tobytes(
 tokenizer = bpe_nb.train(word[:50_000], 1000, engine="compiled")
 tokenizer.encode("abc")
 
-def sized(*arguments, real=encoder.Workspace):
-    if (work := real(*arguments)).sheet.room < len(word):
-        return work
-    work.scratch.tree[1] = 0
-    started.append(work)
-    if len(started) == 1:
-        threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
-    return work
+def new_scratch(n_symbols, real=encoder.new_scratch):
+    scratch = real(n_symbols)
+    if n_symbols > len(word):
+        scratch.tree[1] = 0
+        started.append(scratch)
+        if len(started) == 1:
+            threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
+    return scratch
 
-started, encoder.Workspace = [], sized
-atexit.register(lambda: print("merged it all" if started[0].scratch.tree[1] >= merger.NO_ENTRY else "left"))
+started, encoder.new_scratch = [], new_scratch
+atexit.register(lambda: print("merged it all" if started[0].tree[1] >= merger.NO_ENTRY else "left"))
 try:
     tokenizer.{call}
 except KeyboardInterrupt:
@@ -321,14 +295,3 @@ def test_small_calls_with_nowhere_to_compile_say_so_once(tmp_path, monkeypatch):
     with pytest.warns(UserWarning, match="bpe-nb compile") as heard:
         assert {len(tokenizer.decode([0] * 100_000)) for _ in range(50)} == {100_000}
     assert len(heard) == 1
-
-
-def test_the_cache_keeps_to_its_cap_and_drops_what_was_read_longest_ago(tmp_path, monkeypatch):
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(cache, "MAX_CACHE_BYTES", 1000)
-    for age, name in enumerate("abcd"):
-        cache.keep(name, bytes(200))
-        os.utime(cache.cache_folder() / name, (age, age))
-    cache.recall("a")
-    cache.keep("e", bytes(200))
-    assert sorted(os.listdir(cache.cache_folder())) == [*"acde"]

@@ -6,6 +6,7 @@ import io
 import json
 import re
 import tracemalloc
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -112,6 +113,7 @@ def test_a_table_without_the_field_lists_those_that_it_has():
 
 @given(st.lists(st.text('a é,;\t"\\\r\n[]{}', min_size=1).filter(str.strip), min_size=1), st.integers(1, 9))
 def test_any_documents_come_back_wherever_chunks_end(documents, size):
+    warnings.filterwarnings("ignore", ".*a quotation mark makes one row")  # A cell may look like rows.
     records, expected = (
         [{"n": 1.5, "text": text} for text in documents],
         [text.encode() for text in documents],
@@ -244,3 +246,11 @@ def test_exclude_takes_files_and_folders():
     assert list(Corpus("data", exclude=["*.md", "old/*"])) == [b"a"]
     with pytest.raises(ValueError, match="leaves no file"):
         Corpus("data", exclude="*")
+
+
+@pytest.mark.parametrize("ids", [("id\t", "1\t", "2\t", "3\t"), ("",) * 4])
+def test_quotes_that_may_swallow_rows_of_a_tsv_name_their_line(ids):
+    cells = ["text", '"Hello, she said', "a plain row", 'it measures 12"']
+    Path("a.tsv").write_text("".join(f"{id_}{cell}\n" for id_, cell in zip(ids, cells)))
+    with pytest.warns(UserWarning, match="a.tsv, line 2: a quotation mark makes one row of .* line 4"):
+        list(Corpus("a.tsv"))

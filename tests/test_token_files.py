@@ -314,7 +314,7 @@ def test_encoding_and_decoding_run_in_flat_memory(tokenizer):
         finally:
             tracemalloc.stop()
 
-    tokenizer.decode_bytes(tokenizer.encode(text))  # Start-up is not part of either measurement.
+    peak(6_000_000)  # Start-up, and a workspace's growth to the size of a block, are in neither measurement.
     assert peak(24_000_000) < peak(6_000_000) + 4_000_000
 
 

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pipelines import with_steps
 
 import bpe_nb
 from bpe_nb import Corpus, TokenFiles
+from bpe_nb._jobs import shards
 
 T = bpe_nb.train("low lower lowest page", 265, special_tokens=["<s>", "</s>"], engine="plain")
 PAGES = {name: [f"{name} page {i}" for i in range(n)] for name, n in [("en", 1500), ("hi", 500)]}
@@ -106,3 +108,49 @@ def test_what_cannot_be_drawn_is_said():
     assert not Path("a").exists()
     with pytest.warns(UserWarning, match="no text was drawn for validation"):
         T.encode_files(Corpus.from_documents("one"), "a", validation=1e-9)
+
+
+class Wrapped:
+    "An iterable that is no iterator, like tqdm's, and gives what `readings` has next."
+
+    def __init__(self, *readings):
+        self.readings = iter(readings)
+
+    def __iter__(self):
+        return iter(next(self.readings))
+
+
+@pytest.mark.parametrize("second", [[], PAGES["en"][1:], [*PAGES["en"][1:], "another page"]])
+def test_a_second_reading_that_finds_other_documents_is_an_error(second):
+    with pytest.raises(ValueError, match="reads the text twice, and found 1,500 documents"):
+        T.encode_file(Corpus.from_documents(Wrapped(PAGES["en"], second)), "a.bin", validation=0.2)
+    assert not list(Path().glob("a.*"))
+    with pytest.raises(ValueError, match="reads the text twice, and found 1,500 documents"):
+        T.encode_files(Corpus.from_documents(Wrapped(PAGES["en"], second)), "a", validation=0.2)
+    with pytest.raises(ValueError, match="unfinished"):
+        texts(TokenFiles("a").validation)
+
+
+def test_a_second_reading_may_come_in_another_order():
+    files = T.encode_files(
+        Corpus.from_documents(Wrapped(PAGES["en"], PAGES["en"][::-1])), "a", validation=0.2
+    )
+    assert sorted(texts(files) + texts(files.validation)) == sorted(PAGES["en"])
+
+
+def test_a_file_that_changes_between_the_readings_is_an_error(monkeypatch):
+    def other_side(layout, real=shards.other_side):
+        Path("hi.jsonl").write_text('{"text": "all that is left"}\n')
+        return real(layout)
+
+    monkeypatch.setattr(shards, "other_side", other_side)
+    with pytest.raises(ValueError, match="found 500 documents and then 1 others"):
+        T.encode_files(SOURCES, "a", validation=0.2)
+
+
+@pytest.mark.parametrize("edge", ["start", "end"])
+def test_a_mark_that_the_template_adds_too_draws_a_warning(edge):
+    framed = bpe_nb.Tokenizer._of(with_steps(T._model, template=[["<s>"], ["</s>"]]))
+    mark = {f"{edge}_of_document": "<s>" if edge == "start" else 264}
+    with pytest.warns(UserWarning, match=f"`{edge}_of_document=...` both add '</?s>'"):
+        framed.encode_file("hi.jsonl", "a.bin", template=True, **mark)

@@ -4,10 +4,13 @@
 
 # %% auto #0
 __all__ = ['ID_BITS', 'RANK_BITS', 'MAX_ID', 'MAX_MERGES', 'MAX_WORD_BYTES', 'MAX_LINE_BYTES', 'MAX_MODEL_BYTES', 'MAX_SYMBOLS',
-           'LONG_TOKEN', 'MAX_LONG_TOKEN_BYTES', 'whole_number']
+           'LONG_TOKEN', 'MAX_LONG_TOKEN_BYTES', 'whole_number', 'as_float', 'as_text']
 
 # %% ../../nbs/internals/basics/limits.ipynb #0d6fdb79
+import math
 import operator
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 # %% ../../nbs/internals/basics/limits.ipynb #9b446ad7
@@ -27,3 +30,17 @@ def whole_number(value: Any, name: str, least: int | None = None) -> int:
     if least is not None and value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
     return operator.index(value)
+
+# %% ../../nbs/internals/basics/limits.ipynb #80cce4c2
+def as_float(value: Any) -> float:
+    try:
+        return float(value) if isinstance(value, Real | Decimal) else math.nan
+    except (OverflowError, ValueError):
+        return math.nan
+
+
+def as_text(value: Any) -> str:
+    "`value` for a message. Python refuses to print an integer of thousands of digits."
+    if isinstance(value, int) and abs(value) > 10**30:
+        return f"{Decimal(value):.3g}"
+    return f"{value!r:.60}"

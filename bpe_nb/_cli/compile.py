@@ -22,19 +22,21 @@ def compile(models: tuple[str, ...], loading: dict[str, Any]) -> None:
     They are kept under NUMBA_CACHE_DIR, or else in the user's cache folder, and serve any machine of
     the same architecture. The folder may then be read-only. Give a model the options that it is loaded with.
     """
-    from bpe_nb._basics.cache import cache_folder, can_keep
-    from bpe_nb._engine.backends import prepare
+    from bpe_nb._basics.cache import cache_folder, why_not_kept
+    from bpe_nb._engine.backends import KERNELS_OF_JOB, is_jit_disabled, is_on_disk, prepare
     from bpe_nb._text.patterns import NAMED
     from bpe_nb._tokenizer import Tokenizer, load
 
-    if not can_keep():
-        raise click.ClickException(
-            f"{cache_folder()} cannot be written; set NUMBA_CACHE_DIR to a folder that can"
-        )
+    if is_jit_disabled():
+        raise click.ClickException("NUMBA_DISABLE_JIT is set, so nothing can be compiled")
+    if reason := why_not_kept():
+        raise click.ClickException(reason)
     if not models:
         warn_of(loading, "no model is named")
     tokenizers = [load_tokenizer(model, loading) for model in models]
     prepare()
+    if not all(map(is_on_disk, KERNELS_OF_JOB)):
+        raise click.ClickException(f"the engine works, but could not be kept in {cache_folder()}")
     for tokenizer in [*tokenizers, *(Tokenizer({0: b"a"}, [], pattern=name) for name in NAMED)]:
         load(tokenizer, engine="compiled").encode("")
     click.echo(f"the engine is ready in {cache_folder()}", err=True)

@@ -112,6 +112,7 @@ def encode(model: str, files: tuple[str, ...], output: str, engine: str, **given
     of the documents and a manifest; if that run is stopped, the same command goes on with it.
 
     Decoding gives back the text as UTF-8 with no BOM; with --format raw, the very bytes of any file.
+    A model that normalizes is the exception: a SentencePiece-style one gives back U+2581 as a space.
     """
     layout, sharding, loading = given.pop("layout"), given.pop("sharding"), given.pop("loading")
     in_shards, corpus = _wants_shards(output, layout, sharding), sources_of(files, given.pop("reading"))

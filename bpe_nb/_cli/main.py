@@ -14,6 +14,7 @@ import signal
 import sys
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from difflib import get_close_matches
@@ -52,6 +53,19 @@ COMMANDS = {
 _MODULES = {name: module for section in COMMANDS.values() for name, (module, _) in section.items()}
 
 # %% ../../nbs/internals/cli/main.ipynb #2fc0c2b4
+def _warn_of_repeats(command: click.Command | None, args: list[str], parent: click.Context) -> None:
+    if command is None:
+        return
+    context = click.Context(command, parent, resilient_parsing=True)  # Faults are for the real parse.
+    _, rest, given = command.make_parser(context).parse_args(list(args))
+    for option, n_times in Counter(given).items():
+        if n_times > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+            flag = max(option.opts, key=len)
+            warnings.warn(f"{flag} takes one value and is given {n_times}; the last is used", stacklevel=2)
+    if isinstance(command, click.Group) and rest:
+        _warn_of_repeats(command.get_command(context, rest[0]), rest[1:], context)
+
+
 class _OnDemand(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
@@ -62,6 +76,11 @@ class _OnDemand(click.Group):
             raise click.UsageError(f"No such command {name!r}.{hint}", ctx)
         command: click.Command = getattr(import_module(f"bpe_nb._cli.{_MODULES[name]}"), name)
         return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        _warn_of_repeats(command, rest, ctx)
+        return name, command, rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in COMMANDS.items():
@@ -107,7 +126,9 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, MemoryError):
-        return "out of memory; for training, --sample-bytes and --max-words both need less"
+        return (
+            "out of memory; fewer --workers need less, and for training so do --sample-bytes and --max-words"
+        )
     return str(error)
 
 # %% ../../nbs/internals/cli/main.ipynb #cead1087

@@ -55,7 +55,16 @@ _counting_options = options(
 def _settings(counting: dict[str, Any]) -> dict[str, Any]:
     "The options for `count_files`."
     patterns = [pattern_of(text) for text in counting.get("pattern", ())]
-    return counting | ({"pattern": patterns if len(patterns) > 1 else patterns[0]} if patterns else {})
+    if not patterns:
+        return counting
+    if len(patterns) > 1 and None not in patterns:
+        warnings.warn(
+            "--pattern is repeated, so each pattern splits the words of the one before", stacklevel=2
+        )
+        return counting | {"pattern": patterns}
+    if len(patterns) > 1:
+        warnings.warn("--pattern none cannot be chained with another, so the last one is used", stacklevel=2)
+    return counting | {"pattern": patterns[-1]}
 
 # %% ../../nbs/internals/cli/train.ipynb #0c5186c5
 def _is_model(path: str) -> bool:

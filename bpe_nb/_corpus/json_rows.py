@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._basics.limits import MAX_LINE_BYTES
-from .._basics.unicode import characters
+from .._basics.unicode import characters, raw_bytes
 from .._basics.utf8 import to_bytes
 from .rows import ReadingLog, fields_present, listed
 from bpe_nb._corpus.text_files import (
@@ -119,36 +119,69 @@ def spans_lines(head: bytes) -> bool:
     return not (first.rstrip().endswith("]") and "".join(rest).startswith(("[", "{")))
 
 # %% ../../nbs/internals/corpus/json_rows.ipynb #7da9e4ba
+class _Nesting:
+    "Follows one JSON value through chunks of bytes."
+
+    def __init__(self) -> None:
+        self.depth, self.in_string, self.escape = 0, False, b""
+
+    def closes_in(self, chunk: bytes) -> bool:
+        chunk = (self.escape + chunk).replace(b"\\\\", b"").replace(b'\\"', b"")
+        self.escape = b"\\" if chunk.endswith(b"\\") else b""
+        stretches = chunk.split(b'"')  # by turns outside a string and inside one
+        outside = stretches[self.in_string :: 2]
+        self.in_string ^= len(stretches) % 2 == 0
+        if not self.depth and outside and outside[0][:1] not in (b"[", b"{") and not chunk.startswith(b'"'):
+            return True  # The value was a string or a number.
+        for bracket in re.findall(rb"[][{}]", b"".join(outside)):
+            self.depth += 1 if bracket in b"[{" else -1
+            if not self.depth:
+                return True
+        return False
+
+# %% ../../nbs/internals/corpus/json_rows.ipynb #3d041b6b
 _BLANKS = re.compile(r"[ \t\r\n\ufeff]*")
+_LONG_RECORD = 1 << 16
 
 
 class _Window:
     "The part of a stream of JSON that is in memory, and how far into it we are."
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
-        self.rest, self.text, self.at, self.n_lines = (
-            codecs.iterdecode(chunks, "utf-8", "surrogateescape"),
-            "",
-            0,
-            0,
-        )
+        self.rest = filter(None, chunks)
+        self.utf8 = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        self.text = ""
+        self.at = self.n_lines = 0
 
     def line(self, at: int) -> int:
         return 1 + self.n_lines + self.text.count("\n", 0, at)
 
+    def _more_after(self, begun: bytes) -> list[bytes]:
+        "As much again as has `begun`; or for a long record, all the chunks up to its end."
+        more, n_bytes, nesting = [], len(begun), _Nesting()
+        is_open = n_bytes > _LONG_RECORD and not nesting.closes_in(begun)
+        for chunk in self.rest:
+            if n_bytes > MAX_LINE_BYTES:
+                raise ValueError(
+                    f"line {self.line(self.at)}: a record is longer than {MAX_LINE_BYTES:,} bytes"
+                )
+            more.append(chunk)
+            n_bytes += len(chunk)
+            is_enough = nesting.closes_in(chunk) if is_open else n_bytes > 2 * len(begun)
+            if is_enough:
+                break
+        return more
+
     def widen(self) -> bool:
         "Drop what is done with and read on. False at the end of the stream."
-        more, n_more = list[str](), 0
-        while n_more <= len(self.text) - self.at and (part := next(self.rest, "")):
-            more.append(part)
-            n_more += len(part)
-        if more:
-            self.n_lines, self.text, self.at = (
-                self.line(self.at) - 1,
-                "".join([self.text[self.at :], *more]),
-                0,
-            )
-        return bool(more)
+        begun = self.text[self.at :]
+        more = self._more_after(raw_bytes(begun))
+        new_text = self.utf8.decode(b"".join(more), final=not more)
+        if more or new_text:
+            self.n_lines = self.line(self.at) - 1
+            self.text = begun + new_text
+            self.at = 0
+        return bool(more or new_text)
 
     def take(self, marks: str) -> str:
         "Step over the next character if it is one of `marks`, and return it. At the end, that is `$`."
@@ -162,7 +195,7 @@ class _Window:
 
     def value(self) -> Any:
         self.take("")
-        while len(self.text) - self.at <= 2 * MAX_LINE_BYTES:
+        while True:
             try:
                 value, end = DECODER.raw_decode(self.text, self.at)
                 if end + 2 < len(self.text) or not self.widen():  # A number may have been cut short.
@@ -174,7 +207,6 @@ class _Window:
                     raise ValueError(f"line {self.line(error.pos)}: {json_fault(error)}") from None
             except RecursionError:
                 raise ValueError("the JSON is nested too deeply") from None
-        raise ValueError(f"line {self.line(self.at)}: a record is longer than {MAX_LINE_BYTES:,} bytes")
 
 # %% ../../nbs/internals/corpus/json_rows.ipynb #082b9c4b
 def _records(window: _Window) -> Iterator[tuple[Any, bool]]:

@@ -68,8 +68,16 @@ def likely_names(head: bytes) -> list[str]:
     return max(map(best_under, _DELIMITERS), key=lambda found: found[0])[1]
 
 # %% ../../nbs/internals/corpus/tables.ipynb #7756a574
-def _rows(lines: Iterator[tuple[int, bytes]], header: Header) -> Iterator[tuple[int, list[str] | str]]:
+def _look_like_rows(lines: list[tuple[int, bytes]], header: Header) -> bool:
+    "Whether each of these lines has as many tabs as the header."
+    return all(line.count(b"\t") == len(header.names) - 1 for _, line in lines if line.strip())
+
+
+def _rows(
+    lines: Iterator[tuple[int, bytes]], header: Header, name: str, log: ReadingLog
+) -> Iterator[tuple[int, list[str] | str]]:
     "The number of each row's first line, and its cells or else what is wrong with it."
+    is_tsv = header.delimiter == "\t" or (len(header.names) == 1 and ".tsv" in name.lower())
     taken, again = list[tuple[int, bytes]](), list[tuple[int, bytes]]()
 
     def feed() -> Iterator[str]:
@@ -83,6 +91,12 @@ def _rows(lines: Iterator[tuple[int, bytes]], header: Header) -> Iterator[tuple[
             for cells in _csv().reader(
                 feed(), delimiter=header.delimiter, strict=True, skipinitialspace=padded
             ):
+                if is_tsv and len(taken) > 1 and _look_like_rows(taken, header):
+                    log.warn_once(
+                        "quotes",
+                        f"{name}, line {taken[0][0]}: a quotation mark makes one row of the lines up to line "
+                        f'{taken[-1][0]}; if they are rows of their own, quote such cells, with " written ""',
+                    )
                 yield taken[0][0], cells
                 taken.clear()
             return
@@ -113,7 +127,7 @@ def read_table(chunks: Iterable[bytes], name: str, field: str, log: ReadingLog) 
         log.warn_once(
             "titles", f"{name}: line {header.n_lines} is taken for the header; all before it is left out"
         )
-    for number, cells in _rows(islice(numbered_lines(chunks, name), header.n_lines, None), header):
+    for number, cells in _rows(islice(numbered_lines(chunks, name), header.n_lines, None), header, name, log):
         if isinstance(cells, str):
             log.bad_row(f"{name}, line {number}: {cells}")
         elif not any(map(str.strip, cells)) or (width > 1 and cells == header.names):

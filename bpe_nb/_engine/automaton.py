@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['END_COLUMN', 'LAST_NEWLINE', 'GO_ON', 'ENDS', 'MAY_END', 'RETREAT', 'FRESH', 'SKIP', 'sorts_of', 'advance', 'State',
-           'Automaton', 'automaton_of']
+           'Automaton', 'automaton_of', 'by_code_point']
 
 # %% ../../nbs/internals/engine/02_automaton.ipynb #54639b54
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,29 +15,32 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-from .._basics.cache import prepared
+from .._basics.cache import Tables, prepared
 from .._basics.unicode import passing, pinned
 from .._text.patterns import END, NAMED, Plan, Reader, matches, moves, regex_of
+from .._text.spelling import to_gpt2
 from .._text.splitting import Split
 
 # %% ../../nbs/internals/engine/02_automaton.ipynb #c2cb34f7
 END_COLUMN, LAST_NEWLINE = range(2)
 
 
-def sorts_of(tests: Iterable[str], pin: bool) -> tuple[list[str], NDArray[np.uint8]]:
+def sorts_of(tests: Iterable[str], pin: bool, spelled: bool = False) -> tuple[list[str], NDArray[np.uint8]]:
     "An example of each sort of character that `tests` tell apart, and the sort of every code point."
-    changes = [np.flatnonzero(np.diff(passing(test, pin), prepend=False)) for test in tests]
+    seen_as = [*map(ord, to_gpt2(bytes(range(256))))] if spelled else slice(None)
+    changes = [np.flatnonzero(np.diff(passing(test, pin)[seen_as], prepend=False)) for test in tests]
+    changes.append(np.array([128]))
     starts = np.unique(np.concatenate([[0], *changes]))
     answers = np.array([np.searchsorted(each, starts, "right") % 2 for each in changes], np.uint8).T
     sorts: dict[bytes, tuple[int, str]] = {}
     for start, answer in zip(starts.tolist(), map(bytes, answers)):
-        sorts.setdefault(answer, (len(sorts) + 2, pinned(chr(start)) if pin else chr(start)))
+        char = to_gpt2(bytes([start])) if spelled else chr(start)
+        sorts.setdefault(answer, (len(sorts) + 2, pinned(char) if pin else char))
     if len(sorts) > 250:
         raise NotImplementedError("more than 250 sorts of character")
     columns = np.array([sorts[bytes(answer)][0] for answer in answers], np.uint8)
-    return [END, "\n", *(char for _, char in sorts.values())], columns.repeat(
-        np.diff(starts, append=0x110000)
-    )
+    examples = [END, "\n", *(char for _, char in sorts.values())]
+    return examples, columns.repeat(np.diff(starts, append=0x110000))
 
 # %% ../../nbs/internals/engine/02_automaton.ipynb #08a253f8
 def advance(
@@ -96,9 +99,9 @@ class Automaton(NamedTuple):
     actions: NDArray[np.uint8]  # likewise
 
 
-def _built(source: str, pin: bool) -> Automaton:
+def _built(source: str, pin: bool, spelled: bool) -> Automaton:
     reader = Reader(source, exact=True)
-    examples, columns = sorts_of({*reader.tests, r"[\x00-\x7f]"}, pin)  # The scanner wants ASCII apart.
+    examples, columns = sorts_of(reader.tests, pin, spelled)
     texts, alike = (
         [char + "." * (column > LAST_NEWLINE) for column, char in enumerate(examples)],
         dict[Any, str](),
@@ -121,10 +124,9 @@ def _built(source: str, pin: bool) -> Automaton:
     return Automaton(columns, table[..., 0].astype(np.uint16), table[..., 1].astype(np.uint8))
 
 # %% ../../nbs/internals/engine/02_automaton.ipynb #5e393023
-def _is_sound(found: Automaton | str) -> bool:
-    if isinstance(found, str):
-        return True
-    (n_rows, n_columns), (columns, states, actions) = found.states.shape, found
+def _is_sound(found: Tables) -> bool:
+    columns, states, actions = Automaton(**found)
+    n_rows, n_columns = states.shape
     fits = columns.shape == (0x110000,) and actions.shape == states.shape and actions.max() <= RETREAT
     return bool(fits and columns.max() < n_columns and states.max() < n_rows)
 
@@ -132,11 +134,15 @@ def _is_sound(found: Automaton | str) -> bool:
 def automaton_of(split: Split) -> Automaton | str:
     "The table for a split, or else the name of what it has that no table can express."
     source, pin = regex_of(split.pattern or r"(?s).+"), split.pinned or split.pattern in NAMED
+    key = source, pin, split.spelled, regex.__version__
+    try:
+        tables = prepared("automaton", key, lambda: _built(source, pin, split.spelled)._asdict(), _is_sound)
+    except (NotImplementedError, RecursionError, regex.error) as error:
+        return str(error)
+    return Automaton(**tables)
 
-    def make() -> Automaton | str:
-        try:
-            return _built(source, pin)
-        except (NotImplementedError, RecursionError, regex.error) as error:
-            return str(error)
 
-    return prepared("automaton", (source, pin, regex.__version__), make, _is_sound)
+def by_code_point(label: str, key: object, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+    "The array that `make` makes, from the cache if it is there."
+    tables = prepared(label, key, lambda: {label: make()}, lambda found: found[label].shape == (0x110000,))
+    return tables[label]

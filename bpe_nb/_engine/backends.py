@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['KERNELS_OF_JOB', 'Backend', 'WORTH_LOADING', 'WORTH_COMPILING', 'T', 'WORTH_WAITING', 'kernel_prefix', 'is_on_disk',
-           'backend_for', 'look_ahead', 'prepare', 'prepare_elsewhere', 'Switch']
+           'is_jit_disabled', 'backend_for', 'look_ahead', 'prepare', 'prepare_elsewhere', 'Switch']
 
 # %% ../../nbs/internals/engine/backends.ipynb #4cc0d961
 import os
@@ -14,12 +14,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from threading import Thread
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
-from .._basics.cache import cache_folder, can_keep, digest, source_digest
+from .._basics.cache import cache_folder, digest, entries, source_digest, why_not_kept
 from .._basics.lazy import IMPORTING, cached_property
 from .._basics.messages import warn_caller
 from .plain import Plain
@@ -38,10 +39,24 @@ KERNELS_OF_JOB = {
 }
 
 
+_LAYERS = ("_basics", "stages", "_text", "_model", "_engine")
+_NUMBA_SETTINGS = ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO")
+
+
+def _version_file(package: str) -> bytes:
+    spec = find_spec(package)
+    if spec and spec.origin:
+        with suppress(OSError):
+            return Path(spec.origin).with_name("_version.py").read_bytes()
+    return b""
+
+
 @cache
 def _version() -> str:
-    where = sys.platform, platform.machine(), sys.maxsize, os.getenv("NUMBA_BOUNDSCHECK")
-    return digest(source_digest("bpe_nb._engine"), where)[:16]
+    sources = [source_digest(layer) for layer in _LAYERS]
+    compilers = [_version_file(package) for package in ("numba", "llvmlite")]
+    settings = [os.getenv(f"NUMBA_{name}") for name in _NUMBA_SETTINGS]
+    return digest(sources, *compilers, settings, sys.platform, platform.machine(), sys.maxsize)[:16]
 
 
 def kernel_prefix(name: str) -> str:
@@ -49,10 +64,8 @@ def kernel_prefix(name: str) -> str:
 
 
 def is_on_disk(job: str) -> bool:
-    with suppress(OSError):
-        found = {name.rsplit(".", 2)[0] for name in os.listdir(cache_folder())}
-        return found.issuperset(map(kernel_prefix, KERNELS_OF_JOB[job]))
-    return False
+    found = {name.rsplit(".", 2)[0] for name in entries()}
+    return found.issuperset(map(kernel_prefix, KERNELS_OF_JOB[job]))
 
 # %% ../../nbs/internals/engine/backends.ipynb #576e081a
 if TYPE_CHECKING:
@@ -62,11 +75,19 @@ Backend: TypeAlias = "type[Plain] | type[Compiled]"
 WORTH_LOADING, WORTH_COMPILING = 150_000, 3_000_000
 
 
+def is_jit_disabled() -> bool:
+    config = getattr(sys.modules.get("numba"), "config", None)  # A program may also set it there.
+    return os.getenv("NUMBA_DISABLE_JIT", "").strip() not in ("", "0") or bool(config and config.DISABLE_JIT)
+
+
 def backend_for(engine: str, job: str, n_bytes: int) -> Backend:
     "The backend for a `job` of about `n_bytes`."
     least = WORTH_LOADING // 10 if "bpe_nb._engine.compiled" in sys.modules else WORTH_LOADING
     is_worth_it = n_bytes >= WORTH_COMPILING or (engine == "auto" and n_bytes >= least and is_on_disk(job))
     if engine == "plain" or (engine == "auto" and not is_worth_it):
+        return Plain
+    if is_jit_disabled():
+        warn_caller("NUMBA_DISABLE_JIT is set, so the plain engine runs: the same results, far more slowly")
         return Plain
     with IMPORTING:
         from bpe_nb._engine.compiled import Compiled
@@ -95,7 +116,7 @@ def prepare_elsewhere(job: str) -> None:
     with IMPORTING:
         import subprocess
     if (
-        not can_keep()
+        why_not_kept()
         or getattr(sys, "frozen", False)
         or "python" not in Path(sys.executable or "").name.lower()
     ):
@@ -119,7 +140,7 @@ class Switch(Generic[T]):
     def __init__(self, engine: str, job: str, make: Callable[[Backend], T], call_bytes: int = 0) -> None:
         self.engine, self.job, self.make, self.call_bytes = engine, job, make, call_bytes
         self.n_bytes = self.n_calls = self.next_look = 0
-        self.has_asked = engine != "auto"
+        self.has_asked = engine != "auto" or is_jit_disabled()
         self.final: T | None = None  # once there is nothing more to choose
 
     @cached_property

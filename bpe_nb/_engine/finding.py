@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-from .._basics.cache import prepared
 from .._basics.unicode import passing
+from .automaton import by_code_point
 from .kernels import Array, helper, int64, kernel, load2, load8, uint64
 from .scanner import TOP_BITS, read_character
 from .spans import N_SPANS, TEXT, Spans, add_span, take_over
@@ -39,7 +39,7 @@ def _classes() -> Array:
     return (IS_SPACE * passing(r"\s", True) + IS_WORD * passing(r"\w", True)).astype(np.uint8)
 
 
-def token_table(tokens: Mapping[bytes, AddedToken]) -> TokenTable:
+def token_table(tokens: Mapping[bytes, AddedToken], keeps_spaces: bool = False) -> TokenTable:
     spellings, may_start = sorted(filter(None, tokens)), np.zeros((256, 256), np.uint8)
     for start in {spelling[:2] for spelling in spellings}:
         may_start[start[1] if len(start) > 1 else slice(None), start[0]] = 1
@@ -50,7 +50,8 @@ def token_table(tokens: Mapping[bytes, AddedToken]) -> TokenTable:
     )
     classes: Array = np.empty(0, np.uint8)
     if rules.any():
-        classes = prepared("classes", regex.__version__, _classes, lambda found: found.shape == (0x110000,))
+        classes = by_code_point("classes", regex.__version__, _classes)
+        classes[ord(" ")] = 0 if keeps_spaces else IS_SPACE
     text, places = np.frombuffer(bytearray().join(spellings), np.uint8), np.cumsum([0, *map(len, spellings)])
     return TokenTable(
         may_start.ravel(), first, text, places, np.array([t.id for t in listed], np.int32), rules, classes

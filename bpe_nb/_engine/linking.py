@@ -7,7 +7,6 @@ __all__ = ['Binder', 'flatten', 'jit', 'object_code', 'link', 'with_numba', 'mac
 
 # %% ../../nbs/internals/engine/linking.ipynb #3f937beb
 import ctypes
-import pickle
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -16,7 +15,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from .._basics.cache import can_keep, digest, keep, recall
+from .._basics.cache import digest, keep, recall, why_not_kept
 from .backends import kernel_prefix
 
 # %% ../../nbs/internals/engine/linking.ipynb #aae0c5b2
@@ -86,36 +85,44 @@ def _llvm() -> Any:
     return llvm
 
 
+def _target_machine() -> Any:
+    target = _llvm().Target.from_triple(_llvm().get_process_triple())
+    relocation = {"x86": "static", "ppc": "pic"}.get(target.name[:3], "default")
+    return target.create_target_machine(opt=3, reloc=relocation, codemodel="jitdefault", jit=True)
+
+# %% ../../nbs/internals/engine/linking.ipynb #cbd82e5b
 def object_code(entry: Any) -> bytes:
-    llvm, returns = _llvm(), entry.signature.return_type
+    llvm, machine = _llvm(), _target_machine()
     module = llvm.parse_assembly(entry.library.get_llvm_str())
     for value in [*module.functions, *module.global_variables]:
         if value.name == entry.fndesc.mangled_name:
             value.name = "entry"
         elif not value.is_declaration:
             value.linkage = "internal"
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        opt=3, reloc="pic", codemodel="small"
-    )
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
     passes.getModulePassManager().run(module, passes)
-    return bytes([getattr(returns, "count", 1)]) + bytes(machine.emit_object(module))
+    for value in [*module.functions, *module.global_variables]:
+        if value.is_declaration and not value.name.startswith("llvm."):
+            raise NotImplementedError(f"the kernel needs {value.name}, which only Numba can supply")
+    n_results = getattr(entry.signature.return_type, "count", 1)
+    return bytes([n_results]) + bytes(machine.emit_object(module))
 
 # %% ../../nbs/internals/engine/linking.ipynb #b6bfdba7
 _LINKED: list[Any] = []  # The code lives as long as these do.
 Binder = Callable[[tuple[Any, ...], list[int]], Callable[[], Any]]
 
 
-@cache
-def _linker() -> Any:
-    return _llvm().create_lljit_compiler()
-
-
 def link(code: bytes) -> Binder:
     "What makes a call of `code` from its arguments and their row."
-    library = _llvm().JITLibraryBuilder().add_object_img(code[1:]).add_current_process()
-    _LINKED.append(library.export_symbol("entry").link(_linker(), f"kernel {len(_LINKED)}"))
-    function, n_results = ctypes.CFUNCTYPE(ctypes.c_int)(_LINKED[-1]["entry"]), code[0]
+    llvm, n_results = _llvm(), code[0]
+    linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
+    linker.add_object_file(llvm.ObjectFileRef.from_data(code[1:]))
+    linker.finalize_object()
+    address = linker.get_function_address("entry")
+    if not address:
+        raise LookupError("the linked code has no entry")
+    _LINKED.append(linker)
+    function = ctypes.CFUNCTYPE(ctypes.c_int)(address)
 
     def bind(arguments: tuple[Any, ...], row: list[int]) -> Callable[[], Any]:
         result, error, block = (ctypes.c_int64 * 2)(), (ctypes.c_int64 * 2)(), (ctypes.c_int64 * len(row))()
@@ -131,51 +138,34 @@ def link(code: bytes) -> Binder:
     return bind
 
 # %% ../../nbs/internals/engine/linking.ipynb #4d4d100f
-def with_numba(function: Callable[..., Any], name: str | None = None) -> Binder:
-    "Like `link`, through Numba. The machine code is kept if it has a `name`."
+def with_numba(function: Callable[..., Any]) -> Binder:
+    "Like `link`, through Numba."
     import numba
-    from numba.core import caching, compiler, serialize
-
-    def file(types: Any, context: Any) -> str:
-        versions = numba.__version__, np.__version__, sys.version
-        return f"{name}.{digest(types, context.codegen().magic_tuple(), versions)}.kernel"
-
-    class Cache(caching.NullCache):  # type: ignore[misc]
-        def load_overload(self, types: Any, context: Any) -> Any:
-            context.refresh()
-            with suppress(Exception):
-                return compiler.CompileResult._rebuild(
-                    context, *pickle.loads(recall(file(types, context)) or b"")
-                )
-            return _announce()
-
-        def save_overload(self, types: Any, compiled: Any) -> None:
-            with suppress(Exception):
-                keep(file(types, compiled.target_context), serialize.dumps(compiled._reduce()))
 
     dispatcher = jit(function)
-    dispatcher._cache = Cache() if name else dispatcher._cache
     return lambda arguments, _: partial(dispatcher.compile(tuple(map(numba.typeof, arguments))), *arguments)
 
-
-@cache
-def _announce() -> None:
-    if sys.stderr:
-        kept = "later runs reuse it" if can_keep() else "set NUMBA_CACHE_DIR to keep it"
-        print(f"bpe_nb: compiling the engine, which takes some seconds; {kept}", file=sys.stderr)
-
 # %% ../../nbs/internals/engine/linking.ipynb #f32b0ef1
+@cache
+def _say_once(message: str) -> None:
+    if sys.stderr:
+        print(f"bpe_nb: {message}", file=sys.stderr)
+
+
 def machine_code(kernel: Any, arguments: tuple[Any, ...], kinds: tuple[Any, ...]) -> Binder:
     "The machine code of `kernel` for arguments like these, from the cache if it is there."
-    name = kernel_prefix(kernel.function.__name__)
-    file = f"{name}.{digest(kinds)}.kernel"
-    if (code := recall(file)) is None:
-        _announce()
-        code = b""
-        with suppress(Exception):  # A fault in the kernel itself comes again below.
-            code = object_code(_entry_to(kernel, arguments))
-        keep(file, code)
-    with suppress(Exception):
-        if code:
+    name = f"{kernel_prefix(kernel.function.__name__)}.{digest(kinds)}.kernel"
+    if code := recall(name):
+        with suppress(Exception):
             return link(code)
-    return with_numba(kernel.function, name)
+    _say_once(f"compiling the engine, which takes some seconds; {why_not_kept() or 'later runs reuse it'}")
+    try:
+        code = object_code(_entry_to(kernel, arguments))
+        binder = link(code)
+    except MemoryError:
+        raise
+    except Exception as error:  # A fault in the kernel itself comes again from Numba.
+        _say_once(f"the engine cannot be kept here after all, as linking failed ({type(error).__name__})")
+        return with_numba(kernel.function)
+    keep(name, code)
+    return binder

@@ -9,6 +9,7 @@ __all__ = ['check_dropout', 'DropoutSampler', 'sampler_for', 'merge_by_rank', 'R
 import os
 from bisect import bisect_left
 from collections.abc import Sequence
+from decimal import Decimal
 from heapq import heapify, heappop, heappush
 from itertools import pairwise
 from numbers import Real
@@ -17,7 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._basics.limits import ID_BITS, RANK_BITS, whole_number
+from .._basics.limits import ID_BITS, RANK_BITS, as_float, as_text, whole_number
 from .._basics.messages import warn_unused
 from .plain_trainer import GAP, Chain
 from .._model.model import Ranks
@@ -25,10 +26,10 @@ from .._model.words import IdPair
 
 # %% ../../nbs/internals/engine/plain_merger.ipynb #e4024f5e
 def check_dropout(p: float) -> float:
-    if isinstance(p, bool) or not isinstance(p, Real):
+    if isinstance(p, bool) or not isinstance(p, Real | Decimal):
         raise TypeError(f"dropout must be a number from 0 to 1, not {p!r:.60}")
-    if not 0 <= p <= 1:
-        raise ValueError(f"dropout is a probability, so it must be from 0 to 1, not {p}")
+    if not 0 <= as_float(p) <= 1:
+        raise ValueError(f"dropout is a probability, so it must be from 0 to 1, not {as_text(p)}")
     return float(p)
 
 

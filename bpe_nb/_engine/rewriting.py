@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from .._basics.cache import prepared
+from .automaton import by_code_point
 from .kernels import Array, helper, int64, kernel, load8, store8, uint64
 from .scanner import TOP_BITS, read_character
 from .spans import CONTINUES, DOCUMENT_END, N_SPANS, TEXT, Spans
@@ -43,7 +43,7 @@ def _facts(form: NormalForm) -> Array:
 @cache
 def facts_of(form: NormalForm) -> Array:
     key = form, unicodedata.unidata_version
-    return prepared("facts", key, lambda: _facts(form), lambda found: found.shape == (0x110000,))
+    return by_code_point("facts", key, lambda: _facts(form))
 
 # %% ../../nbs/internals/engine/rewriting.ipynb #824c8bc1
 @kernel

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._basics.running import take
-from .encoder import Codebook, codebook_of, encode_characters
+from .._basics.pools import Pool, take
+from .encoder import Codebook, codebook_of, encode_characters, size_of
 from .kernels import Array, bound, helper, kernel, load8, prefetch, run_kernel, store8
 from .merger import Scratch, new_scratch
 from .plain import token_sizes
@@ -143,21 +143,37 @@ def _segment(data: bytes, book: Codebook, work: SegmentBuffers) -> int:
             n_out, at = _write_word(data, k, book, work, n_out), work.words[k, STOP]
 
 # %% ../../nbs/internals/engine/11_segmenter.ipynb #829ecfc6
+class _KnownWords:
+    def __init__(self) -> None:
+        self.table = new_table(8, 0)
+        self.n_segmented = self.n_bytes = self.n_counted = 0
+
+    def expect(self, n_more: int) -> None:
+        self.n_segmented += n_more
+        n_slots = min(self.n_segmented + (1 << 12), 1 << 20)
+        if n_slots >= min(8 * len(self.table.slots), 1 << 20) > len(self.table.slots):
+            self.table = new_table(n_slots, 8 * n_slots)
+            self.n_bytes = size_of(self.table)
+
+
 class CompiledSegmenter:
     "The compiled form of `PlainSegmenter`, for codes that are in order."
 
     def __init__(self, model: Model) -> None:
-        self.book, self.sizes, self.free = codebook_of(model), np.array(token_sizes(model)), list[Table]()
+        self.book, self.sizes = codebook_of(model), np.array(token_sizes(model))
+        self.idle = Pool[_KnownWords]()
 
     def segment(self, block: bytes, joint: bytes, sampler: DropoutSampler | None) -> bytes:
-        table, room = take(self.free, lambda: new_table(1 << 20, 1 << 23)), len(block) + 1
+        known = take(self.idle, _KnownWords)
+        known.expect(len(block))
+        table, room = known.table, len(block) + 1
         ids, out = np.empty(room, np.int32), np.empty(room * (1 + len(joint)) + 16, np.uint8)
         padded = block + bytes(SPARE)
         work = SegmentBuffers(
             table, np.empty((BATCH, 5), np.int64), new_scratch(room, sampler), ids, self.sizes, joint, out
         )
         n_out = run_kernel(bound(_segment, padded, self.book, work), len(block))
-        self.free.append(table)
+        self.idle.put_back(known)
         if sampler:
             sampler.state = int(work.scratch.sampler[1])
         return out[:n_out].tobytes()

@@ -26,8 +26,8 @@ from bpe_nb._engine.kernels import (
     uint64,
     with_room,
 )
-from .scanner import WINDOW, Scanner, scan
-from .spans import N_SPANS, TEXT, Spans
+from .scanner import GAVE_UP, WINDOW, Scanner, has_given_up, scan
+from .spans import N_REREAD, N_SPANS, TEXT, Spans
 from .._model.words import Packed
 
 # %% ../../nbs/internals/engine/04_table.ipynb #58170b20
@@ -151,7 +151,7 @@ def _find_words(spans: Spans, scanner: Scanner, batch: Batch) -> tuple[int, int]
     while k < spans.state[N_SPANS] and n + WINDOW + 4 < len(bounds):
         stop, mark = int64(spans.stops[uint64(k)]), spans.marks[uint64(k)]
         if mark == TEXT:
-            n, at, state, may_end = scan(spans.data, stop, scanner, bounds, n, at, state, may_end)
+            n, at, state, may_end = scan(spans, stop, scanner, bounds, n, at, state, may_end)
         else:
             batch.marked[n_marked, 0], batch.marked[n_marked, 1] = n - 1, mark
             bounds[n], n, n_marked = stop, n + 1, n_marked + 1
@@ -170,7 +170,13 @@ def _find_words(spans: Spans, scanner: Scanner, batch: Batch) -> tuple[int, int]
 @kernel
 def next_batch(spans: Spans, scanner: Scanner, table: Table, batch: Batch) -> int:
     "Fill the batch with the next words, and return how many. After the last, it returns 0 and starts anew."
+    if batch.place[START] == 0:
+        spans.state[N_REREAD] = 0
     n_words, n_marked = _find_words(spans, scanner, batch)
+    if n_words == 0 or has_given_up(spans):
+        for item in range(len(batch.place)):
+            batch.place[item] = 0
+        return GAVE_UP if n_words else 0
     for k in range(n_words):
         low, high = key_of(spans.data, int64(batch.bounds[uint64(k)]), int64(batch.bounds[uint64(k + 1)]))
         home = home_of(table, low, high)
@@ -178,8 +184,6 @@ def next_batch(spans: Spans, scanner: Scanner, table: Table, batch: Batch) -> in
         prefetch(table.slots, home)
     for k in range(n_marked):
         batch.keys[batch.marked[k, 0], LOW], batch.keys[batch.marked[k, 0], HIGH] = batch.marked[k, 1], MARKED
-    for item in range(0 if n_words else len(batch.place)):
-        batch.place[item] = 0
     return n_words
 
 # %% ../../nbs/internals/engine/04_table.ipynb #e48f0607

@@ -9,7 +9,7 @@ __all__ = ['FORMATS', 'export_model']
 import json
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,12 +17,13 @@ from typing import Any
 
 from .._basics.fields import brief, field_of, parse_json, read_whole_text
 from .._basics.limits import whole_number
-from .._basics.messages import naming, warn_caller, warn_unused
+from .._basics.messages import naming, quietly, warn_caller, warn_unused
 from .._basics.utf8 import to_bytes
 from .._basics.writing import atomic_write, neighbour
 from .gpt2 import gpt2_files
 from .huggingface import tokenizer_json
 from .huggingface_pieces import pieces_json
+from .loading import load_model, tokenizer_files_in
 from .ranks import checked_ranks, write_ranks
 from .sentencepiece import write_sentencepiece
 from bpe_nb._formats.settings import (
@@ -106,6 +107,22 @@ def _write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     if others:
         warn_caller(f"{folder} also holds {' and '.join(others)}, which may override this export")
 
+# %% ../../nbs/internals/formats/exporting.ipynb #281a9837
+def _is_stale(path: Path, model: Model) -> bool:
+    try:
+        other = quietly(lambda: load_model(path))
+    except (ValueError, OSError):  # We cannot tell, so the user should look.
+        return True
+    return any(model.vocab.get(id_) != token for id_, token in other.vocab.items()) or not (
+        model.ordinary.keys() <= {*other.vocab.values()}
+    )
+
+
+def _warn_of_stale_files(folder: Path, written: Collection[str], model: Model) -> None:
+    others = [path for path in tokenizer_files_in(folder) if path.name not in written]
+    if stale := [path.name for path in others if _is_stale(path, model)]:
+        warn_caller(f"{folder} also holds {' and '.join(stale)}, with other ids: remove it, or export it too")
+
 # %% ../../nbs/internals/formats/exporting.ipynb #eef078ed
 def _huggingface_files(model: Model) -> dict[str, bytes]:
     alphabet = model.alphabet
@@ -144,7 +161,7 @@ def _as_exported(model: Model, format: str, options: Mapping[str, Any]) -> Model
             warn_caller(f"the template still adds {brief(old)}, not the new {role}; `renamed` changes both")
     first = tuple({token.id: token for token in reversed(model.added_tokens)}.values())
     if len(first) < len(model.added_tokens) and format != "tiktoken":
-        lost = [token.text for token in model.added_tokens if token not in first]
+        lost = sorted(token.text for token in {*model.added_tokens} - {*first})
         warn_caller(
             f"{brief(lost)} shares an id with another token, and will be ordinary text in the format {format}"
         )
@@ -169,7 +186,10 @@ def export_model(
     if isinstance(content, bytes):
         with atomic_write(path) as file:
             file.write(content)
+        if Path(path).name == "tokenizer.model":  # Under any other name, a file stands alone.
+            _warn_of_stale_files(Path(path).parent, ["tokenizer.model"], model)
         return
     if isinstance(template := model.settings.get("chat_template"), str) and Path(path, JINJA).exists():
         content[JINJA] = to_bytes(template)  # That file would override the config's.
     _write_folder(Path(path), _keeping_config(Path(path), content, model))
+    _warn_of_stale_files(Path(path), [*content, *_OVERRIDING], model)

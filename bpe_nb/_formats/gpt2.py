@@ -22,11 +22,11 @@ from bpe_nb._formats.huggingface import (
 )
 from .ranks import refuse_extra_steps
 from .settings import CONFIG, config_of, json_file, with_config
-from .spelling import to_gpt2
 from .steps import unsupported
 from .templates import read_post_processor
 from .._model.model import Model
 from .._text.normalizing import Normalizer
+from .._text.spelling import to_gpt2
 from .._text.splitting import Split
 
 # %% ../../nbs/internals/formats/gpt2.ipynb #7ff97b7b

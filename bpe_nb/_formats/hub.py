@@ -14,9 +14,11 @@ from pathlib import Path
 from time import sleep
 from typing import NamedTuple, cast
 
+from .._basics.cache import Tables, prepared
 from .._basics.lazy import import_extra
 from .._basics.messages import warn_caller
-from .settings import BESIDE
+from .._basics.running import within
+from .settings import BESIDE, TEMPLATES
 
 # %% ../../nbs/internals/formats/hub.ipynb #f66fdd05
 _PART = r"\w[\w.-]*"
@@ -99,7 +101,32 @@ def _explained(name: str, status: int | None, error: Exception) -> OSError:
     )
 
 # %% ../../nbs/internals/formats/hub.ipynb #767d5102
+def _template_files(repository: Repository) -> list[str]:
+    import huggingface_hub as hub
+    from huggingface_hub import constants
+
+    name, revision, subfolder = repository
+    folder = posixpath.join(subfolder or "", TEMPLATES)
+    patience = min(constants.HF_HUB_ETAG_TIMEOUT, _PATIENCE_SECONDS)
+    try:
+        listed = within(patience, lambda: [*hub.list_repo_tree(name, folder, revision=revision)])
+    except Exception as error:  # which errors the client raises depends on its HTTP library
+        if _status_of(error) == 404:
+            return []
+        raise _explained(name, _status_of(error), error) from None
+    names = [posixpath.basename(entry.path) for entry in listed]
+    return [f"{TEMPLATES}/{name}" for name in names if name.endswith(".jinja")]
+
+# %% ../../nbs/internals/formats/hub.ipynb #231a57e0
 _KINDS = ("tokenizer.json", "tokenizer.model", "tekken.json", "vocab.json")
+
+
+def _fetch_templates(repository: Repository) -> None:
+    def listing() -> Tables:
+        return {"files": _template_files(repository)}
+
+    for file in prepared("listing", tuple(repository), listing, lambda found: "files" in found)["files"]:
+        _fetch(repository, file)
 
 
 def download(name: str, revision: str | None = None, subfolder: str | None = None) -> Path:
@@ -120,6 +147,11 @@ def download(name: str, revision: str | None = None, subfolder: str | None = Non
                 _fetch(repository, file, may_ask=not unknown)
         except OSError:
             unknown.append(file)
+    try:
+        if not unknown:
+            _fetch_templates(repository)
+    except OSError:
+        unknown.append(TEMPLATES)
     if unknown:
         warn_caller(
             f"the hub did not say whether {name} has {', '.join(unknown)}, so its settings may be incomplete"

@@ -9,24 +9,27 @@ __all__ = ['FORMAT', 'VERSION', 'write_model', 'fingerprint', 'is_fingerprint', 
 import json
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any, cast
 
 from .._basics.fields import brief, check_version, checked, field_of, id_table, text_list
+from .._basics.messages import warn_caller
 from .settings import checked_settings
-from .spelling import from_readable, to_readable
 from .._model.alphabets import Alphabet, Bytes, Pieces
 from .._model.model import Model, Template
 from .._text.added_tokens import RULES, AddedToken
+from .._text.dialects import with_sets_spelled_out
 from .._text.normalizing import Normalizer
 from .._text.patterns import regex_of
-from .._text.splitting import Split
+from .._text.spelling import from_readable, to_readable
+from .._text.splitting import Split, of_characters
 from ..stages.counting import Pair
 
 # %% ../../nbs/internals/formats/native.ipynb #70d9bb2d
-FORMAT, VERSION = "bpe_nb model", 2
+FORMAT, VERSION = "bpe_nb model", 3
 _json = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -43,11 +46,13 @@ _RULE_NAMES = dict(zip(("late", "lstrip", "rstrip", "single_word"), RULES))
 
 
 def _other_steps(model: Model) -> dict[str, Any]:
+    *earlier_splits, last_split = of_characters(model.splits)
     steps = {
         "whole_words": model.whole_words,
         "template": any(model.template) and model.template,
-        "splits": [regex_of(str(split.pattern)) for split in model.splits[:-1]],
-        "pin": model.splits[-1].pinned,
+        "splits": [regex_of(str(split.pattern)) for split in earlier_splits],
+        "pin": last_split.pinned,
+        "byte_splits": [regex_of(str(split.pattern)) for split in model.splits if split.spelled],
         "normal_form": model.normalizer.form,
         "prefix_space": model.normalizer.prefix_space,
         "marks_spaces": model.normalizer.marks_spaces,
@@ -74,7 +79,7 @@ def write_model(model: Model) -> bytes:
     spelled = {token: _json(to_readable(token)) for token in model.vocab.values()}
     parts = {
         "format": _json(FORMAT),
-        "version": _json(VERSION if newer or renamed else 1),
+        "version": _json(3 if model.splits[-1].spelled else 2 if newer or renamed else 1),
         "pattern": json.dumps(model.pattern),
         "special_tokens": _table(model.special_tokens.items()),
         "added_tokens": _table((token.text, token.id) for token in model.added_tokens if not token.special),
@@ -121,7 +126,17 @@ def model_of_fields(
 ) -> Model:
     switches = ("whole_words", "pin", "marks_spaces", "trims")
     _refuse_unknown(
-        steps, [*switches, "template", "splits", "normal_form", "prefix_space", "charsmap", *_RULE_NAMES]
+        steps,
+        [
+            *switches,
+            "template",
+            "splits",
+            "byte_splits",
+            "normal_form",
+            "prefix_space",
+            "charsmap",
+            *_RULE_NAMES,
+        ],
     )
     flags = {name: field_of(steps, name, bool, False) for name in switches}
     prefix = field_of(
@@ -134,7 +149,7 @@ def model_of_fields(
         not flags["marks_spaces"] and steps.keys() & {"trims", "charsmap"}
     ):
         raise ValueError("marks_spaces, trims and charsmap go with an alphabet of characters")
-    lists = {name: text_list(steps.get(name, []), name) for name in ("splits", *_RULE_NAMES)}
+    lists = {name: text_list(steps.get(name, []), name) for name in ("splits", "byte_splits", *_RULE_NAMES)}
     template = [
         text_list(side, "template") for side in checked(steps.get("template", [[], []]), list, "template")
     ]
@@ -148,6 +163,7 @@ def model_of_fields(
         for text, id_ in table.items()
     )
     splits = (*(Split(source, pinned=True) for source in lists["splits"]), Split(pattern, flags["pin"]))
+    splits += tuple(Split(source, spelled=True) for source in lists["byte_splits"])
     normalizer = Normalizer(
         form,
         cast(bool | str, prefix),
@@ -220,6 +236,16 @@ def _read_alphabet(saved: dict[str, Any]) -> Alphabet:
     return Pieces(byte_ids, unknown, field_of(saved, "fuses", bool))
 
 
+def _warn_of_sets(pattern: str) -> None:
+    with suppress(ValueError):
+        if with_sets_spelled_out(pattern) == pattern:
+            return
+    warn_caller(
+        f"the saved pattern {brief(pattern)} has && or nested brackets, which are read as plain characters; "
+        "to read them as sets, as tiktoken does, train or load the tokenizer again with that pattern"
+    )
+
+
 def read_model(saved: dict[str, Any]) -> Model:
     "The model in a parsed file."
     check_version(saved, VERSION)
@@ -245,4 +271,6 @@ def read_model(saved: dict[str, Any]) -> Model:
         settings := field_of(saved, "settings", dict, {}),
     )
     checked_settings(settings, model)
+    for split in model.splits:
+        _warn_of_sets(split.pattern or "")
     return model

@@ -9,23 +9,23 @@ __all__ = ['PATIENCE_SECONDS', 'model_of_encoding', 'model_of_object', 'is_opena
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
-from threading import Thread
 from typing import Any
 
 from .._basics.fields import brief
 from .._basics.lazy import import_extra
 from .._basics.messages import warn_caller
-from .dialects import our_pattern
+from .._basics.running import within
 from .hub import FILE_ENDINGS
 from .ranks import model_of_ranks
 from .sentencepiece import read_sentencepiece
 from .steps import pinned_splits
 from .._model.model import Model
 from .._text.added_tokens import AddedToken
+from .._text.dialects import our_pattern
 from .._text.patterns import NAMED
 
 # %% ../../nbs/internals/formats/objects.ipynb #5f1ff508
@@ -58,17 +58,19 @@ def model_of_object(source: Any, read: Callable[[Path], Model]) -> Model:
 
 # %% ../../nbs/internals/formats/objects.ipynb #d710a4f9
 _OPENAI_NAME = re.compile(
-    r"\w+k_\w+|(gpt|chatgpt|text|code|davinci|babbage|ft:gpt)[-\d][\w.:-]*|o\d(-[\w-]+)?"
+    r"\w+k_\w+|(gpt|chatgpt|text|code|davinci|babbage)[-\d][\w.:-]*|ft:[\w.:-]+|o\d(-[\w-]+)?"
 )
 PATIENCE_SECONDS = 20
 
 
-def is_openai_name(source: object) -> bool:
-    return (
-        isinstance(source, str)
-        and bool(_OPENAI_NAME.fullmatch(source))
-        and not source.lower().endswith(FILE_ENDINGS)
-    )
+def is_openai_name(source: str) -> bool:
+    if source.lower().endswith(FILE_ENDINGS) or not re.fullmatch(r"[\w.:-]+", source):
+        return False
+    if _OPENAI_NAME.fullmatch(source):
+        return True
+    with suppress(ImportError, KeyError):
+        return bool(import_extra("tiktoken", "", "tiktoken", "tiktoken").encoding_name_for_model(source))
+    return False
 
 
 def encoding_named(name: str) -> Any:
@@ -83,20 +85,10 @@ def encoding_named(name: str) -> Any:
                 f"{name} is neither a local path nor a model that tiktoken knows; "
                 f"its encodings are {', '.join(known)}"
             ) from None
-    answers: SimpleQueue[Any] = SimpleQueue()
-
-    def fetch() -> None:
-        try:
-            answers.put(tiktoken.get_encoding(name))
-        except Exception as error:  # which errors it raises depends on its HTTP library
-            answers.put(error)
-
-    Thread(target=fetch, daemon=True).start()
     try:
-        answer = answers.get(timeout=PATIENCE_SECONDS)
-    except Empty:
-        answer = TimeoutError()
-    if isinstance(answer, Exception):
+        return within(PATIENCE_SECONDS, lambda: tiktoken.get_encoding(name))
+    except Exception as error:  # which errors it raises depends on its HTTP library
         advice = "load a copy of its file, or set TIKTOKEN_CACHE_DIR to a cache that holds it"
-        raise ConnectionError(f"tiktoken could not download {name} ({type(answer).__name__}); {advice}")
-    return answer
+        raise ConnectionError(
+            f"tiktoken could not download {name} ({type(error).__name__}); {advice}"
+        ) from None

@@ -24,10 +24,10 @@ from .._basics.fields import brief
 from .._basics.lazy import import_extra
 from .._basics.unicode import characters
 from .._basics.utf8 import to_bytes
-from .dialects import translate
 from .._model.alphabets import Pieces
 from .._model.model import Model, Template, with_special_tokens
 from .._model.words import Packed
+from .._text.dialects import translate
 from .._text.patterns import NAMED, may_cut, regex_of
 from .._text.splitting import Split
 from ..stages.counting import Pair

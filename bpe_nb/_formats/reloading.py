@@ -9,36 +9,70 @@ __all__ = ['WORTH_KEEPING', 'remembered']
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
-from dataclasses import fields
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import regex
 
-from .._basics.cache import digest, prepared
+from .._basics.cache import Tables, digest, prepared
 from .._basics.limits import MAX_ID, MAX_MODEL_BYTES
 from .._basics.messages import HEARD, warn_caller
-from .._model.model import Model
+from .._model.alphabets import Bytes, Pieces
+from .._model.model import Model, Template
+from .._model.words import Packed
+from .._text.added_tokens import AddedToken
+from .._text.normalizing import Normalizer
+from .._text.splitting import Split
 
 # %% ../../nbs/internals/formats/reloading.ipynb #ac40bc1c
-def _as_arrays(model: Model) -> dict[str, Any]:
-    names = {part.name for part in fields(model)} - {"vocab", "ordinary", "merges"}
-    return {name: getattr(model, name) for name in names | {"tokens", "ordinary_ids", "byte_ids", "max_id"}}
+_ARRAYS = ("merge_ids", "ordinary_ids", "byte_ids")
+_AS_THEY_ARE = (*_ARRAYS, "max_id", "whole_words", "settings")
 
 
-def _is_sound(state: dict[str, Any]) -> bool:
-    "Whether every token lies within the data, and every id is a token's."
-    (data, ends, ids), known = state["tokens"], np.zeros(state["max_id"] + 1, bool)
-    known[ids] = True
-    used = (state["merge_ids"], state["ordinary_ids"], state["byte_ids"][state["byte_ids"] != -1], ids)
-    is_in_order = (np.diff(ends, prepend=0) >= 0).all() and ends[-1] == len(data) and len(ends) == len(ids)
-    fits = (
-        state["byte_ids"].shape == (256,)
-        and state["merge_ids"].shape[1:] == (3,)
-        and len(known) <= MAX_ID + 1
+def _as_tables(model: Model) -> Tables:
+    return {
+        **{name: getattr(model, name) for name in _AS_THEY_ARE},
+        **model.tokens._asdict(),
+        "normalizer": asdict(model.normalizer) | {"charsmap": model.normalizer.charsmap.hex()},
+        "added_tokens": model.added_tokens,
+        "splits": [asdict(split) for split in model.splits],
+        "alphabet": asdict(model.alphabet),
+        "template": model.template,
+        "superwords": model.superwords,
+    }
+
+
+def _model_of(tables: Tables) -> Model:
+    normalizer, alphabet = tables["normalizer"], tables["alphabet"]
+    has_pieces = "byte_ids" in alphabet
+    model = Model.__new__(Model)
+    vars(model).update(
+        {name: tables[name] for name in _AS_THEY_ARE},
+        tokens=Packed(*(tables[name] for name in Packed._fields)),
+        normalizer=Normalizer(**normalizer | {"charsmap": bytes.fromhex(normalizer["charsmap"])}),
+        added_tokens=tuple(AddedToken(*token) for token in tables["added_tokens"]),
+        splits=tuple(Split(**split) for split in tables["splits"]),
+        alphabet=Pieces(**alphabet | {"byte_ids": (*alphabet["byte_ids"],)})
+        if has_pieces
+        else Bytes(**alphabet),
+        template=Template(*map(tuple, tables["template"])),
+        superwords=tables["superwords"] and tuple(tables["superwords"]),
     )
-    return bool(is_in_order and fits and all(each.min(initial=0) >= 0 and known[each].all() for each in used))
+    return model
+
+# %% ../../nbs/internals/formats/reloading.ipynb #a9d416d6
+def _is_sound(tables: Tables) -> bool:
+    "Whether every token lies within the data, and every id is a token's."
+    data, ends, ids = (tables[name] for name in Packed._fields)
+    merge_ids, ordinary_ids, byte_ids = (tables[name] for name in _ARRAYS)
+    if tables["max_id"] > MAX_ID or byte_ids.shape != (256,) or merge_ids.shape[1:] != (3,):
+        return False
+    known = np.zeros(tables["max_id"] + 1, bool)
+    known[ids] = True
+    used = merge_ids, ordinary_ids, byte_ids[byte_ids != -1], ids
+    is_in_order = (np.diff(ends, prepend=0) >= 0).all() and ends[-1] == len(data) and len(ends) == len(ids)
+    return bool(is_in_order and all(each.min(initial=0) >= 0 and known[each].all() for each in used))
 
 # %% ../../nbs/internals/formats/reloading.ipynb #c883f653
 WORTH_KEEPING = 300_000
@@ -63,18 +97,17 @@ def remembered(files: Callable[[], Sequence[Path]], options: object, load: Calla
         return load()
     loaded = list[Model]()
 
-    def make() -> tuple[dict[str, Any], list[str]]:
+    def make() -> Tables:
         (context := copy_context()).run(HEARD.set, heard := list[str]())
         loaded.append(context.run(load))
         if _key(files(), options) != key:
             raise _Changed
-        return _as_arrays(loaded[0]), heard
+        return _as_tables(loaded[0]) | {"warnings": heard}
 
     with suppress(_Changed):
-        state, heard = prepared("model", key, make, lambda found: _is_sound(found[0]))
+        tables = prepared("model", key, make, _is_sound)
     if loaded:
         return loaded[0]
-    for message in heard:
+    for message in tables["warnings"]:
         warn_caller(message)
-    vars(model := Model.__new__(Model)).update(state)
-    return model
+    return _model_of(tables)

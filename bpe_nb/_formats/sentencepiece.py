@@ -157,6 +157,9 @@ def _refuse_other_steps(model: Model) -> Pieces:
         "has an added token that is an ordinary piece too": not {*model.added_ids.values()}.isdisjoint(
             model.merge_ids.ravel().tolist()
         ),
+        "has a special token that ordinary text can yield": any(
+            model.ordinary.get(text.encode()) == id_ for text, id_ in model.special_tokens.items()
+        ),
         "has gaps in its ids or byte tokens": len(model.vocab) <= model.max_id or -1 in alphabet.byte_ids,
     }
     for habit in filter(habits.get, habits):

@@ -15,11 +15,11 @@ from typing import Any
 
 from .._basics.fields import Json, brief, field_of
 from .._basics.limits import MAX_ID
-from .dialects import our_pattern
 from .ranks import model_of_ranks
 from .steps import pinned_splits
 from .._model.model import Model, Template
 from .._text.added_tokens import AddedToken
+from .._text.dialects import our_pattern
 
 # %% ../../nbs/internals/formats/tekken.ipynb #a9fa2b4d
 _OLD_NAMES = """<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] [TOOL_RESULTS]

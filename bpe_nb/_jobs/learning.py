@@ -9,12 +9,19 @@ __all__ = ['Rule', 'Report', 'Language', 'Goal', 'tokens_to_save', 'words_under'
 # %% ../../nbs/internals/jobs/learning.ipynb #14fbe014
 import math
 from collections.abc import Callable, Iterable, Iterator
-from numbers import Real
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
-from .._basics.limits import LONG_TOKEN, MAX_ID, MAX_LONG_TOKEN_BYTES, MAX_SYMBOLS, whole_number
+from bpe_nb._basics.limits import (
+    LONG_TOKEN,
+    MAX_ID,
+    MAX_LONG_TOKEN_BYTES,
+    MAX_SYMBOLS,
+    as_float,
+    as_text,
+    whole_number,
+)
 from .._basics.messages import warn_caller
 from .._basics.running import Run
 from .._engine.backends import backend_for
@@ -52,14 +59,16 @@ class Goal(NamedTuple):
             raise ValueError(f"vocab_size must be at least {least:,}, for {held}; not {size:,}")
         if size > MAX_ID + 1:
             raise ValueError(f"vocab_size can be at most {MAX_ID + 1:,}, not {size:,}")
-        if ratio is not None and not (isinstance(ratio, Real) and 0 < ratio < math.inf):
-            raise ValueError(f"target_ratio must be a positive number of bytes per token, not {ratio!r:.60}")
+        if ratio is not None and not 0 < as_float(ratio) < math.inf:
+            raise ValueError(
+                f"target_ratio must be a positive number of bytes per token, not {as_text(ratio)}"
+            )
         tie_key(b"", self.tie_break)
         frequency = whole_number(self.min_frequency, "min_frequency", least=0)
         cap = (
             None if self.max_token_bytes is None else whole_number(self.max_token_bytes, "max_token_bytes", 1)
         )
-        return Goal(size, self.tie_break, frequency, cap, ratio, self.languages)
+        return Goal(size, self.tie_break, frequency, cap, ratio and float(ratio), self.languages)
 
     def from_bytes(self, n_special: int) -> "Goal":
         special = f" and {n_special} special token{'s' * (n_special > 1)}" if n_special else ""

@@ -9,9 +9,9 @@ __all__ = ['MOST_BYTES', 'factors_for', 'Mix']
 import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from numbers import Real
 from typing import Any
 
+from .._basics.limits import as_float, as_text
 from .._basics.messages import naming, warn_unused, without_complaints
 from .._basics.running import Run
 from .._corpus.named import Material, Sources, for_each, refuse_shared_input
@@ -38,8 +38,10 @@ def _check_names(option: str, given: Any, sources: Sources) -> None:
 def _shares(weights: Mapping[str, Any]) -> dict[str, Fraction]:
     "Each source's share of the bytes, unless that is none."
     for name, weight in weights.items():
-        if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
-            raise ValueError(f"the weight of {name!r} must be a number from 0 up, not {weight!r:.60}")
+        if not 0 <= as_float(weight) < math.inf:
+            raise ValueError(
+                f"the weight of {name!r} must be a number from 0 up to 1e308, not {as_text(weight)}"
+            )
     exact = {name: Fraction(str(w * 1)) for name, w in weights.items() if w}
     if not exact:
         raise ValueError("every weight is 0, which leaves no text")

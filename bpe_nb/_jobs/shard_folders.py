@@ -16,6 +16,7 @@ from itertools import accumulate
 from operator import index
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -69,9 +70,17 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 # %% ../../nbs/internals/jobs/shard_folders.ipynb #2107def7
+_OPEN_MAPS: "WeakSet[Any]" = WeakSet()  # in the whole process
+_MOST_OPEN_MAPS = 128  # macOS lets a process open 256 files
+
+
 def _mapped(path: Path, dtype: str) -> Ids:
     skip = NPY_HEADER_BYTES if path.suffix == ".npy" else 0
-    return np.memmap(path, dtype, "r", skip) if path.stat().st_size > skip else np.empty(0, dtype)
+    if path.stat().st_size <= skip:
+        return np.empty(0, dtype)
+    ids: Ids = np.memmap(path, dtype, "r", skip)
+    _OPEN_MAPS.add(ids.base)
+    return ids
 
 
 def _read_index(folder: Path, manifest: dict[str, Any], n_ids: int) -> Ids:
@@ -103,7 +112,7 @@ class TokenFiles:
         self._starts = [0, *accumulate(shard["n_ids"] for shard in manifest["shards"])]
         self.n_ids: int = self._starts[-1]
         self.offsets = _read_index(Path(folder), manifest, self.n_ids)
-        self._mapped = lru_cache(maxsize=64)(_mapped)
+        self._mapped = lru_cache(maxsize=32)(_mapped)
 
     @cached_property
     def validation(self) -> "TokenFiles | None":
@@ -125,17 +134,31 @@ class TokenFiles:
         return self._mapped(self.paths[number], self.dtype.str)
 
     def read(self, start: int, stop: int) -> Ids:
-        "The ids from `start` to before `stop`, counted over all the shards. Within one, it is no copy."
+        """The ids from `start` to before `stop`, counted over all the shards.
+
+        Within one shard they are mapped and not copied, unless the process holds over a hundred shards open.
+        """
         if not 0 <= start <= stop <= self.n_ids:
             raise ValueError(
                 f"ids {start:,} to {stop:,} are not among the {self.n_ids:,} of {self.folder.name}"
             )
-        pieces, start, stop = [], index(start), index(stop)
-        while start < stop:
-            number = bisect_right(self._starts, start) - 1
-            pieces.append(self.shard(number)[start - self._starts[number] : stop - self._starts[number]])
-            start = self._starts[number + 1]
-        return pieces[0] if len(pieces) == 1 else np.concatenate([np.empty(0, self.dtype), *pieces])
+        start, stop = index(start), index(stop)
+        if start == stop:
+            return np.empty(0, self.dtype)
+        piece = self._within_shard(start, stop)
+        if len(piece) == stop - start and len(_OPEN_MAPS) <= _MOST_OPEN_MAPS:
+            return piece
+        ids, n_done = np.empty(stop - start, self.dtype), 0
+        while n_done < len(ids):
+            piece = self._within_shard(start + n_done, stop)
+            ids[n_done : n_done + len(piece)] = piece
+            n_done += len(piece)
+        return ids
+
+    def _within_shard(self, start: int, stop: int) -> Ids:
+        "The ids from `start` on, up to `stop` or to the end of that shard."
+        number = bisect_right(self._starts, start) - 1
+        return self.shard(number)[start - self._starts[number] : stop - self._starts[number]]
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return type(self), (str(self.folder),)

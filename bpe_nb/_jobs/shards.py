@@ -104,7 +104,7 @@ class ShardJob:
         "The name and text of each shard of the part with that `number`."
         size, at_start = min(BLOCK_BYTES, max(self.settings["shard_bytes"] // 2, 16)), True
         encoder = self.layout.encoder
-        chunks = passages(self.layout.chosen(part._read(log, on_read, encoder.engine)), at_most(size))
+        chunks = passages(self.layout.chosen(part._read(log, on_read, encoder.engine), number), at_most(size))
         text = blocks(chunks, encoder.cutter(not self.layout.ordinary), size)
         for shard, pairs in groupby(_numbered(text, self.settings["shard_bytes"]), lambda pair: pair[0]):
             shard_text = ShardText((block for _, block in pairs), at_start)
@@ -201,7 +201,14 @@ def write_part(
             shards.append(receipt["shard"])
         else:
             raise job.refusal(f"other text than the inputs now give, from {name} on")
-    _write_receipt(job, f"{number:05}", stamp=stamp, shards=shards, log=asdict(log))
+    _write_receipt(
+        job,
+        f"{number:05}",
+        stamp=stamp,
+        shards=shards,
+        log=asdict(log),
+        reading=job.layout.passes.first.get(number),
+    )
     return shards, log
 
 # %% ../../nbs/internals/jobs/shards.ipynb #bbee3705
@@ -326,6 +333,8 @@ def _run(job: ShardJob, corpora: Sequence[Corpus], run: Run) -> None:
             for number, (written, log) in enumerate(_write_parts(job, parts, run, shown.update)):
                 shards += written
                 logs[parts[number]._reading].absorb(log)
+                if job.layout.draw and (read := (read_receipt(job, f"{number:05}") or {}).get("reading")):
+                    job.layout.passes.compare(number, *read)
         for reading, log in logs.items():  # before the manifest, since it may find that nothing was read
             report_reading(log, reading)
         if not is_finished:

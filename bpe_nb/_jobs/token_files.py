@@ -9,15 +9,14 @@ __all__ = ['Layout', 'layout_for', 'framed', 'for_validation', 'other_side', 'wa
 # %% ../../nbs/internals/jobs/token_files.ipynb #cb38c610
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from numbers import Real
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._basics.limits import whole_number
+from .._basics.limits import as_float, as_text, whole_number
 from .._basics.messages import naming, warn_caller, warn_unused
 from .._basics.running import Run
 from .._basics.writing import PathName, is_stream, open_output
@@ -31,7 +30,8 @@ from .ids import checked_type, read_ids, write_binary, write_decimal
 from .shard_folders import INDEX, MANIFEST, TokenFiles
 from .._model.model import Model
 from .._text.documents import Chunk, Documents
-from .._text.sampling import Draw
+from .._text.sampling import Draw, Passes
+from ..stages.text import to_text
 
 # %% ../../nbs/internals/jobs/token_files.ipynb #072136f1
 @dataclass(frozen=True)
@@ -44,9 +44,10 @@ class Layout:
     before: list[int]
     after: list[int]
     draw: Draw | None = None  # if only some of the documents are wanted
+    passes: Passes = field(default_factory=Passes)  # shared by the two sides of a draw
 
-    def chosen(self, chunks: Iterable[Chunk]) -> Iterable[Chunk]:
-        return self.draw.of(chunks) if self.draw else chunks
+    def chosen(self, chunks: Iterable[Chunk], part: int = 0) -> Iterable[Chunk]:
+        return self.draw.of(self.passes.checked(chunks, part)) if self.draw else chunks
 
 
 def _mark(model: Model, given: int | str | None, edge: str) -> list[int]:
@@ -72,10 +73,14 @@ def layout_for(
 ) -> Layout:
     model = encoder.model
     before, after = model.template_ids() if template else ([], list[int]())
-    before, after = (
-        _mark(model, start_of_document, "start") + before,
-        after + _mark(model, end_of_document, "end"),
-    )
+    start, end = _mark(model, start_of_document, "start"), _mark(model, end_of_document, "end")
+    for edge, mark, added in [("start", start, before), ("end", end, after)]:
+        if mark and mark[0] in added:
+            token = to_text(model.vocab[mark[0]])
+            warn_caller(
+                f"`template=True` and `{edge}_of_document=...` both add {token!r:.60}, so it comes twice"
+            )
+    before, after = start + before, after + end
     stored_as = model.id_type if dtype is None else checked_type(dtype, model.max_id)
     return Layout(encoder, stored_as, bool(ordinary), before, after)
 
@@ -105,8 +110,8 @@ def for_validation(
     "`layout` for the documents that are left to train on."
     if share is None:
         return layout
-    if not (isinstance(share, Real) and 0 < share < 1):
-        raise ValueError(f"validation must be a share between 0 and 1, such as 0.01, not {share!r:.60}")
+    if not 0 < as_float(share) < 1:
+        raise ValueError(f"validation must be a share between 0 and 1, such as 0.01, not {as_text(share)}")
     for corpus in corpora:
         if isinstance(corpus._documents, Iterator) or any(source.size is None for source in corpus._sources):
             raise ValueError("`validation=...` reads the text twice, so it takes no pipe or iterator")

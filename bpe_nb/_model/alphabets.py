@@ -24,7 +24,7 @@ from ..stages.text import BYTE_TOKENS, to_text
 TokenIds = Mapping[bytes, int]
 
 
-_WAY_PAST = "; to drop such bytes as tokenizers does, load it with `missing_bytes='drop'`"
+_WAY_PAST = "; to drop such bytes, load it with `missing_bytes='drop'`"
 
 
 class MissingByte(ValueError):

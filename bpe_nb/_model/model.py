@@ -22,7 +22,7 @@ from .alphabets import Alphabet, Bytes, Pieces
 from .words import IdPair, Packed
 from .._text.added_tokens import AddedToken, checked_special_tokens
 from .._text.normalizing import SPACE_MARK, Normalizer
-from .._text.splitting import Split, Splitter, checked_pattern
+from .._text.splitting import Split, Splitter, checked_pattern, of_characters
 from ..stages.counting import Pair
 from ..stages.text import BYTE_TOKENS
 
@@ -149,6 +149,8 @@ class Model:
             self.alphabet.check(vocab, ordinary)
             if self.whole_words or self.superwords:
                 raise ValueError("a vocabulary of characters has neither whole words nor superwords")
+            if self.splits[-1].spelled:
+                raise ValueError("a vocabulary of characters cannot be split between bytes")
         for text in {*self.template.before, *self.template.after} - {token.text for token in added}:
             raise ValueError(f"the template adds {text!r:.60}, which is not a special token")
         if self.superwords:
@@ -179,10 +181,11 @@ class Model:
 
     @property
     def pattern(self) -> str | None:
-        return self.splits[-1].pattern
+        return of_characters(self.splits)[-1].pattern
 
     def splits_ending_in(self, pattern: str | None) -> tuple[Split, ...]:
-        return *self.splits[:-1], replace(self.splits[-1], pattern=pattern)
+        *earlier, last = of_characters(self.splits)
+        return *earlier, replace(last, pattern=pattern), *self.splits[len(earlier) + 1 :]
 
     @cached_property
     def special_tokens(self) -> Mapping[str, int]:
@@ -296,14 +299,15 @@ def warn_if_ordinary(model: Model, tokens: Iterable[AddedToken]) -> None:
 
 def with_special_tokens(model: Model, tokens: SpecialTokens | None, may_move: bool = False) -> Model:
     vocab, added = declared(model.vocab, model.added_tokens, tokens, may_move)
-    if not (new := [token for token in added if token not in model.added_tokens]):
+    old = set(model.added_tokens)
+    if not (new := [token for token in added if token not in old]):
         return model
     if isinstance(model.alphabet, Pieces):
         for token in new:
             if token.id in model.alphabet.byte_ids or model.ordinary.get(token.text.encode()) == token.id:
                 raise ValueError(f"{token.text!r:.60} is an ordinary piece, so it cannot be a special token")
         if model.normalizer.prefix_space != "prepend":  # A special piece is sought in the raw text.
-            added = tuple(token._replace(normalized=False) if token in new else token for token in added)
+            added = tuple(token if token in old else token._replace(normalized=False) for token in added)
     staying = {token.text for token in added}
     heirs = {
         t.text: vocab[t.id].decode() for t in model.added_tokens if t.text not in staying and t.id in vocab

@@ -11,7 +11,6 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from numbers import Real
 from types import MappingProxyType
 from typing import Any
 
@@ -20,6 +19,7 @@ from numpy.typing import NDArray
 
 from .._basics.escape import write_csv
 from .._basics.interface import offered_by
+from .._basics.limits import as_float, as_text
 from .._basics.running import Run
 from .._basics.utf8 import Text
 from .._corpus.corpus import Corpus
@@ -188,8 +188,8 @@ def compare(
         raise TypeError(f"tokenizers must map names to tokenizers, not be a {type(tokenizers).__name__}")
     if not isinstance(parallel, Mapping | None):
         raise TypeError(f"parallel must map languages to texts, not be a {type(parallel).__name__}")
-    if not (isinstance(alpha, Real) and 0 <= alpha < math.inf):
-        raise ValueError(f"alpha must be a number from 0 up, not {alpha!r:.60}")
+    if not 0 <= as_float(alpha) < math.inf:
+        raise ValueError(f"alpha must be a number from 0 up, not {as_text(alpha)}")
     if not (encoders := [encoder_of(tokenizer) for tokenizer in tokenizers.values()]):
         raise ValueError("there are no tokenizers to compare")
     run, sources = Run(encoders[0].engine, workers, progress), named_texts(texts)
@@ -205,7 +205,7 @@ def compare(
         sizes, n_words, tallies = zip(*parts)
         uses = [np.sum([found.uses for found in each], axis=0) for each in zip(*tallies)]
         return Comparison(
-            (str(name), _scores(own, tokenizer.vocab_size, sum(sizes), sum(n_words), alpha, cost))
+            (str(name), _scores(own, tokenizer.vocab_size, sum(sizes), sum(n_words), float(alpha), cost))
             for (name, tokenizer), own, cost in zip(tokenizers.items(), uses, costs)
         )
 

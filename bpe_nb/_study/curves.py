@@ -11,11 +11,10 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any, NamedTuple, overload
 
 from .._basics.interface import offered_by
-from .._basics.limits import whole_number
+from .._basics.limits import as_float, as_text, whole_number
 from .._basics.running import Run
 from .._basics.utf8 import Text
 from .._corpus.named import Material, for_each, named_texts
@@ -153,8 +152,8 @@ class CompressionCurve:
 
     def size_for(self, ratio: float) -> int:
         "The smallest size that reaches `ratio` bytes per token. A `ValueError` if none does."
-        if not (isinstance(ratio, Real) and 0 < ratio < math.inf):
-            raise ValueError(f"the ratio must be a positive number of bytes per token, not {ratio!r:.60}")
+        if not 0 < as_float(ratio) < math.inf:
+            raise ValueError(f"the ratio must be a positive number of bytes per token, not {as_text(ratio)}")
         for size, reached in zip(self.vocab_sizes, self.ratios):
             if reached >= ratio:
                 return size

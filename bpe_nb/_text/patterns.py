@@ -97,6 +97,7 @@ class Reader:
     def __init__(self, source: str, exact: bool) -> None:
         self.source, self.exact, self.at, self.parts = source, exact, 0, re.compile(_PART)
         self.tests, self.peeks, self.looks_behind = {r"\n"}, set[str](), False
+        self.n_anchors = 0  # peeks other than lookaheads
         self.plan: Plan = (self.group(""),)
         if self.looks_behind and not exact:
             raise NotImplementedError("looking behind")
@@ -115,6 +116,7 @@ class Reader:
         return fewer if step.most is None else (Choice((fewer, (step._replace(least=step.most),))),)
 
     def peek(self, text: str, flags: str, start: int) -> Plan:
+        self.n_anchors += text not in ("(?=", "(?!")
         if text == "$" and "m" not in flags:
             return (Peek("$"),) if self.exact else (Repeat((Take(r"\n"),), 0, 1), Peek(r"\z"))
         if text[0] == "(" and not _sees_one(self.group(flags), text.startswith("(?<")):
@@ -124,6 +126,14 @@ class Reader:
         self.looks_behind |= text not in ("$", r"\z", r"\Z", "(?=", "(?!")
         self.peeks.add(test := _under(flags, self.source[start : self.at]))
         return (Peek(test),)
+
+    def inner_group(self, flags: str, start: int) -> Take | Choice:
+        n_anchors, group = self.n_anchors, self.group(flags)
+        shapes = [[type(step) for step in option] for option in group.options]
+        if shapes != [[Peek, Take]] or self.n_anchors != n_anchors:
+            return group
+        self.tests.add(test := _under(flags, self.source[start : self.at]))
+        return Take(test)
 
     def group(self, flags: str) -> Choice:
         options: list[Plan] = [()]
@@ -145,7 +155,7 @@ class Reader:
             elif kind == "flags":
                 on, _, off = text[2:-1].partition("-")
                 changed = "".join(sorted({*flags, *on} - {*off, "u"}))
-                options[-1] += (self.group(changed),) if text[-1] == ":" else ()
+                options[-1] += (self.inner_group(changed, start),) if text[-1] == ":" else ()
                 flags = flags if text[-1] == ":" else changed
             elif kind == "open":
                 options[-1] += (self.group(flags),)

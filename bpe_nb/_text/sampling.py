@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['PassageRule', 'MAX_PASSAGE_BYTES', 'passages', 'at_most', 'growing', 'Sample', 'sampled', 'hold_out_tenth', 'Draw',
-           'rereadable']
+           'Passes', 'rereadable']
 
 # %% ../../nbs/internals/text/sampling.ipynb #89e92cf4
 import marshal
@@ -19,6 +19,7 @@ from hashlib import blake2b
 from heapq import heappop, heappush
 from tempfile import SpooledTemporaryFile, TemporaryFile
 from typing import NamedTuple
+from zlib import crc32
 
 from .documents import Chunk, Documents
 
@@ -148,6 +149,32 @@ class Draw(NamedTuple):
             if is_kept:
                 yield data, ended
             is_kept = None if ended else is_kept
+
+# %% ../../nbs/internals/text/sampling.ipynb #34fdcf4b
+class Passes:
+    "Checks that each reading of a source gives the documents that the first did."
+
+    def __init__(self) -> None:
+        self.first: dict[int, tuple[int, int]] = {}  # for each part of the source
+
+    def compare(self, part: int, n_documents: int, checksum: int) -> None:
+        n_before, checksum_before = self.first.setdefault(part, (n_documents, checksum))
+        if (n_before, checksum_before) != (n_documents, checksum):
+            raise ValueError(
+                f"`validation=...` reads the text twice, and found {n_before:,} documents and then "
+                f"{n_documents:,} others; give a list, or files that are not changing"
+            )
+
+    def checked(self, chunks: Iterable[Chunk], part: int = 0) -> Iterator[Chunk]:
+        n_documents = total = checksum = 0
+        for data, ended in chunks:
+            checksum = crc32(data, checksum)
+            if ended:
+                n_documents += 1
+                total += checksum
+                checksum = 0
+            yield data, ended
+        self.compare(part, n_documents, total)
 
 # %% ../../nbs/internals/text/sampling.ipynb #d436ba9a
 @contextmanager

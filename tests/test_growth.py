@@ -1,0 +1,188 @@
+"""Memory, open files and work follow the size of the job. Work is counted in steps, never timed."""
+
+import gzip
+import json
+import sys
+import tracemalloc
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pipelines import with_steps, words_in
+from processes import linux_only, posix_only, python
+
+import bpe_nb
+from bpe_nb import Corpus, Tokenizer, samples
+from bpe_nb._corpus import json_rows
+from bpe_nb._engine import pipeline
+from bpe_nb._engine.spans import N_REREAD
+
+RESIDENT = """
+import re, threading, bpe_nb
+from bpe_nb import samples
+
+def resident_mib():
+    return int(re.search(r"VmRSS:\\s*(\\d+)", open("/proc/self/status").read())[1]) // 1024
+
+text = samples.prose()
+model = bpe_nb.train(text[:20_000], 500, engine="plain")
+bpe_nb.load(model, engine="compiled").encode("ready")
+before = resident_mib()
+"""
+
+
+@linux_only
+@pytest.mark.parametrize("n_bytes", [100, 600_000])
+def test_two_hundred_small_tokenizers(n_bytes):
+    code = f"""
+import os; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+tokenizers = [bpe_nb.load(model, engine="compiled") for _ in range(200)]
+assert len({{each.count((text * 9)[:{n_bytes}]) for each in tokenizers}}) == 1
+print(resident_mib() - before)
+"""
+    assert int(python(RESIDENT + code).stdout) < 300
+
+
+@linux_only
+def test_threads_that_each_encode_once_leave_little_behind():
+    code = """
+import os; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+from bpe_nb._engine.encoder import Workspace
+tokenizer, together = bpe_nb.load(model, engine="compiled"), threading.Barrier(64)
+
+def encode(*arguments, real=Workspace.encode):  # All 64 hold a workspace at the same moment.
+    n_ids = real(*arguments)
+    together.wait()
+    return n_ids
+
+Workspace.encode = encode
+threads = [threading.Thread(target=tokenizer.count, args=[(text * 9)[:500_000]]) for _ in range(64)]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+print(resident_mib() - before)
+"""
+    assert int(python(RESIDENT + code).stdout) < 400
+
+
+@linux_only
+def test_eight_workers_encode_in_a_small_address_space(scratch):
+    tokenizer = bpe_nb.train(samples.prose(), 500, engine="compiled")
+    tokenizer.save("model.json")
+    with open("a.txt", "w", encoding="utf-8") as file:
+        file.write(samples.prose() * (30_000_000 // len(samples.prose())))
+    n_ids = tokenizer.encode_file("a.txt", "expected.bin")
+    code = """
+import resource; resource.setrlimit(resource.RLIMIT_AS, (2_560_000 * 1024,) * 2)
+from bpe_nb._cli.main import main
+raise SystemExit(main("encode model.json a.txt -o ids.bin --workers 8".split()))
+"""
+    python(code, OPENBLAS_NUM_THREADS=2)
+    assert len(np.fromfile("ids.bin", "<u2")) == n_ids
+
+
+@pytest.mark.parametrize("options", [{}, {"alphabet": "characters"}, {"pattern": None}])
+def test_a_growing_workspace_gives_the_plain_ids_at_every_size(options):
+    plain = bpe_nb.train(samples.prose()[:20_000], 500, engine="plain", **options)
+    compiled = bpe_nb.load(plain, engine="compiled")
+    for size in (1021, 1022, 1023, 1024, 1025, 8191, 8192, 33_000, 10):
+        for text in (samples.prose()[:size], "e" * size, "a b" + "the" * (size // 3), "</s>a" * (size // 5)):
+            assert compiled.encode(text) == plain.encode(text), (size, text[:9])
+        fresh, word = bpe_nb.load(plain, engine="compiled"), "and " + "the" * size
+        assert fresh.encode(word, dropout=0.3, seed=1) == plain.encode(word, dropout=0.3, seed=1)
+
+
+@pytest.mark.filterwarnings("ignore:training stopped")
+@pytest.mark.parametrize("pattern", [r"[^\n]*\n", r"(?:aa)*b|\s", r"\w+\.|\d", [r"[^\n]*\n", "gpt2"]])
+def test_a_pattern_that_rereads_its_text_is_left_to_regex(pattern, monkeypatch):
+    def split_slowly(sheet, split, real=pipeline.Sheet.split_slowly):
+        given_up.append(sheet.spans.state[N_REREAD])
+        real(sheet, split)
+
+    given_up = []
+    monkeypatch.setattr(pipeline.Sheet, "split_slowly", split_slowly)
+    lines = "one. 1 aab\ntwo\n" * 400
+    documents = [lines, "", lines + "a" * 3000 + "<s>" + lines, "a" * 2000, lines]
+    options = {"pattern": pattern, "special_tokens": ["<s>"]}
+    plain, compiled = (
+        bpe_nb.count_files(Corpus.from_documents(documents), engine=engine, **options)
+        for engine in ("plain", "compiled")
+    )
+    assert compiled == plain and compiled.special_counts == {"<s>": 1} and len(given_up) == 1
+    if isinstance(pattern, str):
+        assert Counter(compiled) == words_in(documents, pattern, ["<s>"])
+    plain = bpe_nb.train_counts(plain, 265, engine="plain")
+    compiled = bpe_nb.load(plain, engine="compiled")
+    assert compiled.encode_batch(documents) == plain.encode_batch(documents) and len(given_up) == 2
+    assert compiled.encode(lines) == plain.encode(lines) and len(given_up) == 2
+
+
+def n_steps(work):
+    "The number of lines of Python that `work` runs."
+    steps = 0
+
+    def trace(frame, event, _):
+        nonlocal steps
+        steps += 1
+        return trace
+
+    sys.settrace(trace)
+    try:
+        work()
+    finally:
+        sys.settrace(None)
+    return steps
+
+
+@pytest.mark.parametrize("rule", ["late", "lstrip", "rstrip", "single_word"])
+def test_a_stream_costs_the_same_with_any_number_of_added_tokens(rule):
+    def steps_with(n_tokens):
+        names = [f"<t{number:05}>" for number in range(n_tokens)]
+        model = bpe_nb.train("", 256 + n_tokens, special_tokens=names)._model
+        tokenizer = Tokenizer._of(with_steps(model, **{rule: names}), "plain")
+        lines = samples.prose()[:2000].splitlines(keepends=True)
+        assert list(tokenizer.encode_iterable(lines)) == tokenizer.encode("".join(lines))
+        return n_steps(lambda: list(tokenizer.encode_iterable(lines)))
+
+    assert steps_with(1000) < 1.5 * steps_with(10)
+
+
+@pytest.mark.parametrize("start", ['[{"text": "', '["', '[{"a": [{"text": "\U0001f408\\"]}'])
+def test_an_overlong_record_is_refused_before_it_is_copied(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(json_rows, "MAX_LINE_BYTES", limit := 24 << 20)
+    (tmp_path / "a.json.gz").write_bytes(gzip.compress(start.encode() + b"a" * (3 * limit), 1))
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="line 1: a record is longer than"):
+            list(Corpus(tmp_path / "a.json.gz", format="json").chunks())
+        assert tracemalloc.get_traced_memory()[1] < 1.6 * limit
+    finally:
+        tracemalloc.stop()
+
+
+@given(st.lists(st.text('a"\\[]{}é\n', max_size=30), max_size=5), st.integers(1, 9), st.booleans())
+def test_long_records_are_found_wherever_their_chunks_end(texts, size, are_bare):
+    records = texts if are_bare else [{"a": [{"b": text}], "text": text} for text in texts]
+    data = json.dumps(records, ensure_ascii=False).encode()
+    chunks = (data[start : start + size] for start in range(0, len(data), size))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_rows, "_LONG_RECORD", 0)
+        found = json_rows.read_json_values(chunks, "a.json", "text", json_rows.ReadingLog())
+        assert [document.decode() for document in found] == texts
+
+
+@posix_only
+def test_more_shards_than_a_process_may_open(scratch):
+    documents = [f"document number {number}" for number in range(400)]
+    tokenizer = bpe_nb.train("", 256)
+    assert len(tokenizer.encode_files(Corpus.from_documents(documents), "ids", shard_bytes=12).paths) == 400
+    code = """
+import resource, bpe_nb
+resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+files = bpe_nb.TokenFiles("ids")
+windows = [files.read(start, start + 3) for start in files.offsets[:-1]]
+assert {bytes(ids.tolist()) for ids in windows} == {b"doc"}
+print(bytes(files.read(0, files.n_ids).tolist()).decode())
+print(b"".join(bytes(ids.tolist()) for ids in list(files)).decode())
+"""
+    assert python(code).stdout.splitlines() == ["".join(documents)] * 2
