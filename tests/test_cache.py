@@ -172,10 +172,9 @@ def test_numba_takes_over_where_linking_fails_and_the_failure_is_not_kept(tmp_pa
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems may refuse so large a map")
 def test_linking_beside_a_large_memory_map():
     code = """
-import mmap, llvmlite.binding
+import mmap, numpy as np, bpe_nb
 small = [mmap.mmap(-1, 20_000) for _ in range(1000)]
-large = mmap.mmap(-1, 8 << 30, prot=mmap.PROT_READ, flags=mmap.MAP_PRIVATE)
-import bpe_nb
+large = np.empty(8 << 30, "u1")  # never touched
 tokenizer = bpe_nb.train("low lower lowest", 260, engine="compiled")
 print(tokenizer.decode(tokenizer.encode("slow " * 500))[:9])
 """
