@@ -6,7 +6,7 @@ IN_VENV = PATH="$(abspath $(VENV))/bin:$$PATH"
 # Without stored bytecode, each of the many test processes would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-lowest test-orders test-site notebooks lab docs bench
+.PHONY: demo test test-lowest test-orders test-site notebooks lab docs bench study
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python scripts/demo.py
@@ -56,6 +56,9 @@ docs: $(VENV)/installed
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python scripts/benchmark.py $(CORPORA) --out nbs/internals/engine/speed.json
+
+study: $(VENV)/installed
+	$(VENV)/bin/python scripts/study.py
 
 # uv installs several times faster than pip, but does not read pip's settings, so pip is the fallback.
 $(VENV)/installed: EXTRA = [dev]

@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['train', 'train_files', 'train_counts', 'load', 'Tokenizer', 'Corpus', 'count_files', 'load_counts', 'WordCounts',
-           'TokenFiles', 'compression_curve', 'CompressionCurve', 'compare', 'Comparison', 'Scores', 'StreamDecoder']
+           'TokenFiles', 'compression_curve', 'CompressionCurve', 'compare', 'Comparison', 'Scores', 'StreamDecoder',
+           'audit', 'Audit', 'TokenUse']
 
 # %% ../nbs/api.ipynb #96cc09a9
 import importlib as _importlib
@@ -14,10 +15,11 @@ from ._basics.lazy import IMPORTING as _IMPORTING
 from ._compat import register_old_modules as _register_old_modules
 
 if _typing.TYPE_CHECKING:
-    from bpe_nb import classic, display, plots, samples, stages
+    from bpe_nb import classic, display, plots, samples, stages, study
     from bpe_nb._corpus.corpus import Corpus
     from bpe_nb._jobs.shard_folders import TokenFiles
     from bpe_nb._model.counts import WordCounts, load_counts
+    from bpe_nb._study.audit import Audit, TokenUse, audit
     from bpe_nb._study.compare import Comparison, Scores, compare
     from bpe_nb._study.curves import CompressionCurve, compression_curve
     from bpe_nb._tokenizer import StreamDecoder, Tokenizer, load
@@ -27,7 +29,7 @@ if _typing.TYPE_CHECKING:
 _all_ = [
     "train", "train_files", "train_counts", "load", "Tokenizer", "Corpus", "count_files", "load_counts",
     "WordCounts", "TokenFiles", "compression_curve", "CompressionCurve", "compare", "Comparison", "Scores",
-    "StreamDecoder",
+    "StreamDecoder", "audit", "Audit", "TokenUse",
 ]
 # fmt: on
 
@@ -39,9 +41,10 @@ _HOMES = {
     "_model.counts": ("WordCounts", "load_counts"),
     "_jobs.shard_folders": ("TokenFiles",),
     "_study.curves": ("compression_curve", "CompressionCurve"),
+    "_study.audit": ("audit", "Audit", "TokenUse"),
     "_study.compare": ("compare", "Comparison", "Scores"),
 }
-_MODULES = ("classic", "display", "plots", "samples", "stages")
+_MODULES = ("classic", "display", "plots", "samples", "stages", "study")
 _register_old_modules()
 
 if not _typing.TYPE_CHECKING:  # a type checker should see only the names above

@@ -37,15 +37,21 @@ from ._jobs.shard_folders import TokenFiles
 from ._jobs.shards import encode_files
 from ._jobs.token_files import decode_file, encode_file, for_validation, id_format, layout_for
 from ._model.alphabets import Pieces
-from ._model.model import FrozenList, Model, declared, renamed, warn_if_ordinary, with_special_tokens
+from bpe_nb._model.model import (
+    FrozenList,
+    Model,
+    declared,
+    id_of_token,
+    renamed,
+    warn_if_ordinary,
+    with_special_tokens,
+)
 from ._text.documents import Documents, blocks, chunks_of_stream, documents_to_study
-from ._text.normalizing import SPACE_MARK
 from ._text.patterns import PIECES
 from ._text.scripts import confined_to
 from ._text.splitting import splits_of
 from ._vocabulary.extend import extended, id_map, old_ids
 from ._vocabulary.shrinking import pruned, truncated
-from .stages.text import BYTE_TOKENS
 
 # %% auto #0
 __all__ = ['Tokenizer', 'StreamDecoder', 'load', 'encoder_of']
@@ -133,14 +139,7 @@ class Tokenizer:
 
     def token_id(self, token: Text) -> int:
         "The id of this token, or a `ValueError` if it is not one token."
-        model, data = self._model, to_bytes(token)
-        found = model.splitter.ids.get(data, model.ordinary.get(data))
-        if found is None and isinstance(model.alphabet, Pieces):
-            found = model.ordinary.get(
-                data.replace(SPACE_MARK.encode(), b" "),
-                dict(zip(BYTE_TOKENS, model.alphabet.byte_ids)).get(data),
-            )
-        if found is None:
+        if (found := id_of_token(self._model, to_bytes(token))) is None:
             raise ValueError(f"{token!r:.60} is not a token of this vocabulary")
         return found
 
@@ -417,10 +416,11 @@ class Tokenizer:
 
     def pruned(
         self,
-        texts: Text | Iterable[Text],
-        vocab_size: int,
+        texts: Text | Iterable[Text] | None = None,
+        vocab_size: int | None = None,
         *,
         keep: Iterable[Text | int] = (),
+        drop: Iterable[Text | int] = (),
         workers: int | None = None,
         progress: bool | None = None,
     ) -> Tokenizer:
@@ -429,9 +429,17 @@ class Tokenizer:
         `texts` is one text, an iterable of documents or a `Corpus`. Bytes, special tokens and the parts
         of every kept token stay. So do the ids in `keep`, the tokens of the texts in it, and those that
         the chat template writes. The tokens left are renumbered in their old order; see `id_map`.
+
+        The tokens and ids in `drop` go first, with every token that is built on them. To remove only
+        those, leave out both `texts` and `vocab_size`.
         """
-        run = Run(self._engine, workers, progress)
-        return self._of(pruned(self._model, documents_to_study(texts), vocab_size, run, keep), self._engine)
+        if (texts is None) != (vocab_size is None):
+            raise TypeError("pruned takes both texts and a vocab_size, or neither and only `drop=...`")
+        run, documents = (
+            Run(self._engine, workers, progress),
+            None if texts is None else documents_to_study(texts),
+        )
+        return self._of(pruned(self._model, documents, vocab_size, run, keep, drop), self._engine)
 
     def extended(
         self,

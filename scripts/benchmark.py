@@ -228,7 +228,7 @@ def benchmark(corpora: tuple[str, ...], out: str, runs: int, only: str) -> None:
     Each is prose, multilingual, code or stdlib (by default all four), or a UTF-8 file with <|endoftext|>
     between its documents.
     """
-    files = [materials.corpus_file(name) for name in corpora or materials.CORPORA]
+    files = [materials.corpus_file(name) for name in corpora or materials.BENCHMARKED]
     with TemporaryDirectory() as name, atomic_write(out) as file:
         folder, rng, rows = Path(name), random.Random(0), []
         words = ["".join(rng.choices("zqjxé", k=rng.randint(3, 9))) for _ in range(500)]

@@ -19,7 +19,7 @@ from bpe_nb._display.charts import new_figure, save_figure
 from bpe_nb.plots import curves
 
 
-# The chart is the one that closes chapter 9: the same tokenizer on the text that it learned from and on
+# The chart is like the one that closes chapter 10: the same tokenizer on the text that it learned from and on
 # text that it has not seen.
 def _draw(tokenizer: Tokenizer, training: str, held_out: str, path: Path) -> None:
     measured = {"training text": training, "held-out text": held_out}

@@ -1,4 +1,4 @@
-"""The texts and the tokenizers that the benchmark runs on, fetched when first needed."""
+"""The texts and the tokenizers that the benchmark and the study run on, fetched when first needed."""
 
 import gzip
 import html
@@ -78,9 +78,27 @@ def stdlib() -> Iterator[str]:
     return (path.read_text("utf-8", "replace") for path in paths if "site-packages" not in path.parts)
 
 
+def english() -> Iterator[str]:
+    "Books, news and speeches, from the corpora that NLTK collects. conda-forge has them as one package."
+    if not shutil.which("micromamba"):
+        raise click.ClickException("the English text comes from conda-forge, so it needs micromamba")
+    with TemporaryDirectory() as folder:
+        fetch = ["micromamba", "create", "--quiet", "--yes", "--no-deps", "--channel", "conda-forge"]
+        subprocess.run([*fetch, "--prefix", f"{folder}/data", "nltk_data"], check=True)
+        corpora = next(Path(folder).rglob("gutenberg")).parent
+        globs = ["gutenberg/*.txt", "abc/*.txt", "reuters/t*/*", "state_union/*.txt", "inaugural/*.txt"]
+        for path in sorted(path for glob in globs for path in corpora.glob(glob)):
+            text = path.read_bytes().decode(errors="ignore").replace("\r\n", "\n")
+            # A book, or a year of news in one file, is cut into stretches about as long as a chapter.
+            yield from re.findall(r"(?s).{1,40000}[^\n]*", text)
+
+
 CORPORA: dict[str, Callable[[], Iterator[str]]] = {
-    each.__name__: each for each in (prose, multilingual, code, stdlib)
+    each.__name__: each for each in (prose, multilingual, code, stdlib, english)
 }
+
+
+BENCHMARKED = ("prose", "multilingual", "code", "stdlib")
 
 
 def six_languages(folder: Path) -> Path:

@@ -2,12 +2,13 @@
 
 import ast
 import importlib.util
+import json
 import re
 import sys
 from pathlib import Path
 
 import pytest
-from chapters import CHAPTERS, answers, cells, run
+from chapters import CHAPTERS, NBS, answers, cells, run
 
 import bpe_nb
 
@@ -53,16 +54,16 @@ CLAIMS = {
         "by_context[6]['bits per byte'] < 1.05 * by_size[2000]['bits per byte']",
     ],
     "10_compression": [
-        "all(max(kinds, key=lambda k: -specialists[k].count(kinds[kind][1])) == kind for kind in kinds)",
-        "by_pattern['no pattern'].ratios[-1] > by_pattern['BPE, cl100k'].ceiling",
-        "by_pattern['BPE, cl100k'].ceiling > by_pattern['BPE, gpt2'].ceiling",
-        "spread < 1.2 and 0 < change < 0.5",
-        "(ends := [[c.n_tokens[-1] for c in each.values()] for each in by_language.values()]) != []",
-        "(gaps := [max(each) / min(each) for each in ends]) == sorted(gaps, reverse=True)",
-        "sum(ends[2]) < sum(ends[0])",
-        "super_curve.ratios[-1] > curve.ceiling and savings['the others'] > savings['phrases']",
-        "all(scores['ours'].bytes_per_token > 0.9 * scores[name].bytes_per_token for name in published)",
-        "all(each.count(messages['en']) < tokenizer.count(messages['en']) for each in published.values())",
+        "list(chosen.values())[:2] == [16_384, 65_536] and rare[65_536] < 2 and rare[131_072] < 5",
+        "list(cheapest.values()) == sorted(set(cheapest.values()))",
+        "extra_work['124M model'][131_072] > 50",
+        "1.07 < (english := figures['by tokenizer']['English']['ours'])[32768] / english[16384] < 1.09",
+        "1.01 < english[256_000] / english[131_072] < 1.03",
+        "abs((code := figures['by tokenizer']['code'])['ours'][32_768] - code['cl100k'][100_261]) < 0.05",
+        "(code := figures['by pattern']['code'])['cl100k']['curve'][8192] > code['gpt2']['ceiling']",
+        "all(12_000 <= min(each['BPE'], key=each['BPE'].get) <= 64_000 for each in bits.values())",
+        "[each['superwords'][size] > each['BPE'][size] for each, size in zip(bits.values(), best.values())]"
+        " == [True, True, False, False]",
     ],
     "project": ["not finished"],
 }
@@ -100,7 +101,7 @@ def test_every_invited_edit_works_with_a_poem_and_offline(name, scratch, monkeyp
     sources = list(edited(name, POEM))
     assert sources != cells(name) and not re.search("# (or samples|try your)", "".join(sources))
     names = run(sources)
-    assert ("we skip" in capsys.readouterr().out) == (name in ("06_real_tokenizers", "10_compression"))
+    assert ("we skip" in capsys.readouterr().out) == (name == "06_real_tokenizers")
     for own_text in ["", "x", "किताब 猫 🐈 snake_case"]:
         run([new for new, old in zip(edited(name, own_text), cells(name)) if "# try your own" in old], names)
 
@@ -116,7 +117,14 @@ def test_a_chapter_imports_only_public_names_that_the_extra_brings(name):
     assert [each for each in imported if "._" in each] == []
     outside = {each.split(".")[0] for each in imported} - sys.stdlib_module_names
     assert outside <= (set() if name == "00_bpe" else BROUGHT_BY_THE_EXTRA)
-    assert all("#| fig-alt: " in cell for cell in cells(name) if "plots.curves(" in cell)
+    assert all("#| fig-alt: " in cell for cell in cells(name) if re.search(r"plots\.(curves|panels)\(", cell))
+
+
+@pytest.mark.parametrize("name", CHAPTERS)
+def test_every_chart_was_shown(name):
+    found = json.loads((NBS / f"{name}.ipynb").read_bytes())["cells"]
+    for cell in filter(lambda cell: "#| fig-alt: " in "".join(cell["source"]), found):
+        assert any("image/png" in output.get("data", {}) for output in cell["outputs"])
 
 
 @pytest.mark.parametrize("name", CHAPTERS[1:])

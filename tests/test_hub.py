@@ -32,8 +32,7 @@ import sys
 from chapters import cells, run
 sources = cells(sys.argv[1])
 last = next(number for number, source in enumerate(sources) if "except OSError" in source)
-published = run(sources if sys.argv[2] == "whole" else sources[: last + 1])["published"]
-print([each.vocab_size for each in (published.values() if isinstance(published, dict) else [published])])
+print(run(sources if sys.argv[2] == "whole" else sources[: last + 1])["published"].vocab_size)
 """
 
 
@@ -152,16 +151,15 @@ def test_named_chat_templates_come_with_the_rest_and_stay_in_the_cache(tmp_path)
     assert load_from(server.server_port, tmp_path, code=code) == ["True"]
 
 
-@pytest.mark.parametrize("chapter, n_models", [("06_real_tokenizers", 1), ("10_compression", 3)])
-def test_a_chapter_with_no_hub_and_nothing_cached_and_then_its_first_download(chapter, n_models, tmp_path):
-    for name in ("gpt2", "pythia-70m", "SmolLM2-135M-Instruct"):
-        bpe_nb.load(TRAINED).export(tmp_path / name, "huggingface")
+def test_a_chapter_with_no_hub_and_nothing_cached_and_then_its_first_download(tmp_path):
+    chapter = "06_real_tokenizers"
+    bpe_nb.load(TRAINED).export(tmp_path / "gpt2", "huggingface")
     with hub_serving(tmp_path, []) as closed:
         pass
     printed = load_from(closed.server_port, tmp_path, chapter, "whole", code=CHAPTER)
-    assert "we skip" in "".join(printed) and printed[-1] in ("[4000]", "[]")
+    assert "we skip" in "".join(printed) and printed[-1] == "4000"
     with hub_serving(tmp_path, []) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         printed = load_from(server.server_port, tmp_path, chapter, "start", code=CHAPTER)
         server.shutdown()
-    assert "we skip" not in "".join(printed) and printed[-1] == str([280] * n_models)
+    assert "we skip" not in "".join(printed) and printed[-1] == "280"

@@ -70,6 +70,10 @@ def files(scratch, monkeypatch):
     plt.close("all")
 
 
+SIZES = range(256, 40_000)
+LEVELLING = bpe_nb.CompressionCurve(SIZES, [size**0.1 for size in SIZES], [], [], 1, 9)
+
+
 class Case:
     "A value for an option, and what it needs beside it to have something to work on."
 
@@ -129,6 +133,9 @@ CASES = {
     "subfolder": Case("inner", model="outer"),
     "missing_bytes": Case("drop", model="lacking.json"),
     "keep": Case([278]),
+    "drop": Case([256]),
+    "layers": Case(1),
+    "ylabel": Case("mine"),
     "scripts": Case("Greek"),
     **dict.fromkeys(["bos_token", "eos_token", "pad_token", "unk_token"], Case("<s>")),
     "chat_template": Case("a.txt"),
@@ -165,6 +172,8 @@ def drawn(ax):
     lines = [np.asarray(line.get_xydata()).tolist() for line in ax.lines]
     return (
         ax.get_title("left"),
+        ax.get_ylabel(),
+        ax.figure.get_suptitle(),
         tuple(ax.figure.get_size_inches()),
         lines,
         [t.get_text() for t in ax.texts],
@@ -198,7 +207,10 @@ FUNCTIONS = {
     "Tokenizer.decoder": (lambda s, m, **o: T.decoder(**o).feed(279), {}),
     "StreamDecoder": (lambda s, m, **o: bpe_nb.StreamDecoder(T, **o).feed(279), {}),
     "Tokenizer.offsets": (lambda s, m, **o: T.offsets(TEXT, **o), {}),
-    "Tokenizer.pruned": (lambda s, m, **o: T.pruned(TEXT, 270, **o), {}),
+    "Tokenizer.pruned": (
+        lambda s, m, **o: T.pruned(**{"texts": TEXT, "vocab_size": 270} | o),
+        {"texts": Case("widest 1234 x.y"), "vocab_size": Case(265)},
+    ),
     "Tokenizer.extended": (
         lambda s, m, **o: T.extended(**{"texts": texts(s, OTHER), "vocab_size": 292} | o),
         {"texts": Case(TEXT), "vocab_size": Case(285)},
@@ -222,6 +234,9 @@ FUNCTIONS = {
     "display.replay": (lambda s, m, **o: display.replay(T, "lowest newest", **o), {}),
     "display.playground": (lambda s, m, **o: display.playground(T, **o).children[1].value, {}),
     "plots.curves": (lambda s, m, **o: drawn(plots.curves(CURVE, **o)), {}),
+    "plots.panels": (lambda s, m, **o: drawn(plots.panels({"a": {"b": CURVE}}, **o)[0]), {}),
+    "audit": (lambda s, m, **o: bpe_nb.audit(T, TEXT, **o), {}),
+    "CompressionCurve.cheapest_size": (lambda s, m, **o: LEVELLING.cheapest_size(**o), {}),
     "plots.costs": (lambda s, m, **o: drawn(plots.costs(CURVE, **o)), {}),
     "plots.landmarks": (lambda s, m, **o: plots.landmarks(TEXT, OTHER, **o), {}),
 }
@@ -274,6 +289,9 @@ def test_an_option_of_a_function(name, option, capsys):
         assert isinstance(refusal, Refusal) and option in refusal
     elif option == "progress":
         assert outcome(call, progress=True) == (plain, usual) and capsys.readouterr().err
+    elif option == "figure":
+        call(None, None, figure=(figure := plt.figure()))
+        assert len(figure.axes[0].lines) == 1
     elif option == "ax":
         call(None, None, ax=(ax := plt.subplots(figsize=(7.5, 4.2))[1]))
         assert drawn(ax) == plain
@@ -341,6 +359,8 @@ FLAGS = {
     "--rename": Case("<s>' '<t>"),
     "decode --subfolder": Case("inner", model="outer", source="merged_id.txt"),
     "--keep": Case(T.decode([278])),
+    "--drop": Case(256),
+    "--save-model": Case("out/saved.json"),
     "--scripts": Case("Greek"),
     **{f"--{name}-token": Case("<s>", format="huggingface") for name in ("bos", "eos", "pad", "unk")},
     "--chat-template": Case("a.txt", format="huggingface"),
@@ -391,6 +411,7 @@ def test_a_flag_of_a_command(command, monkeypatch, name, flag):
         )
     if name == "compile":  # It writes only to the cache, so we look at which tokenizers it prepares.
         monkeypatch.setattr("bpe_nb._engine.backends.prepare", lambda: None)
+        monkeypatch.setattr("bpe_nb._engine.backends.is_on_disk", lambda job: True)
         monkeypatch.setattr(Tokenizer, "encode", lambda tokenizer, _: text_read.append(tokenizer))
 
     def run(source="ids.txt" if "decode" in name else "a.txt", model=None, **options):

@@ -15,6 +15,7 @@ from bpe_nb._cli.options import (
     byte_size,
     check_files,
     engine_option,
+    id_or_token,
     load_tokenizer,
     model_options,
     options,
@@ -28,21 +29,17 @@ from bpe_nb._cli.options import (
 )
 
 # %% ../../nbs/internals/cli/encode.ipynb #b33908b3
-def _id_or_token(text: str) -> int | str:
-    return int(text) if text.isascii() and text.isdigit() else text
-
-
 _ID_TYPES = click.Choice(["uint16", "uint32"])
 _layout_options = options(
     click.option(
         "--start-of-document",
-        type=_id_or_token,
+        type=id_or_token,
         metavar="TOKEN",
         help="A special token, or an id, to put before each document.",
     ),
     click.option(
         "--end-of-document",
-        type=_id_or_token,
+        type=id_or_token,
         metavar="TOKEN",
         help="A special token, or an id, to put after each document.",
     ),

@@ -9,7 +9,9 @@ __all__ = ['inspect']
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -71,14 +73,24 @@ def _opening(head: bytes) -> bytes:
     text = head.decode(errors="surrogateescape")[:200]
     return b"".join(text.encode(errors="surrogateescape").splitlines(keepends=True)[:5])
 
+# %% ../../nbs/internals/cli/inspect.ipynb #57d8dada
+def _keeping_head(chunks: Iterable[tuple[bytes, bool]], head: bytearray) -> Iterator[tuple[bytes, bool]]:
+    is_wanted = True
+    for data, ended in chunks:
+        if is_wanted:
+            head.extend(data[: 4096 - len(head)])
+            is_wanted = not (ended and head)
+        yield data, ended
+
 # %% ../../nbs/internals/cli/inspect.ipynb #d522644b
 def _report(
     models: dict[str, Any], text: bytes | None, corpus: Any, wanted: dict[str, Any], **running: Any
 ) -> Iterator["Picture"]:
     from bpe_nb import display
     from bpe_nb._basics.running import Run
-    from bpe_nb._display.usage import count_uses, longest_report, usage_report
+    from bpe_nb._display.usage import longest_report, usage_report
     from bpe_nb._display.views import view_of
+    from bpe_nb._study.audit import audit_of, summary_of
     from bpe_nb._text.documents import Documents
 
     first, limit = next(iter(models.values())), wanted.get("limit", 10)
@@ -86,11 +98,17 @@ def _report(
     if text is None and (corpus is not None or "ids" not in wanted):
         yield display.summary(first)
         yield longest_report(view_of(first), limit)
+    if corpus is not None or "csv" in wanted or (text is None and "ids" not in wanted):
+        view, head = view_of(first), bytearray()
+        documents = Documents.of(corpus or text or ()).through(partial(_keeping_head, head=head))
+        found = audit_of(view, documents, Run(view.encoder.engine, **running))
+        if "csv" in wanted:
+            found.to_csv(wanted["csv"])
+        yield summary_of(found, limit)
     if corpus is not None:
-        view = view_of(first)
-        uses, n_bytes, head = count_uses(view, Documents.of(corpus), Run(view.encoder.engine, **running))
-        yield usage_report(view, uses, n_bytes, limit)
-        text = _opening(head)
+        uses = Counter({row.id: row.n_uses for row in found if row.n_uses})
+        yield usage_report(view, uses, found.n_bytes, limit)
+        text = _opening(bytes(head))
     if text is not None:
         yield from _pictures(models, text, "tree" in wanted, "replay" in wanted)
 
@@ -137,8 +155,9 @@ _picture_options = options(
         "--limit",
         type=click.IntRange(1),
         metavar="N",
-        help="How many longest and unused tokens to list. [default: 10]",
+        help="How many tokens to put in each list. [default: 10]",
     ),
+    click.option("--csv", metavar="FILE", help="Write each token's class, uses and documents to this file."),
     gather_as="wanted",
 )
 
@@ -155,13 +174,16 @@ _picture_options = options(
 def inspect(model: str, inputs: tuple[str, ...], wanted: dict[str, Any], engine: str, **given: Any) -> None:
     """Show what is in MODEL, byte-level or classic, and how it cuts a text.
 
-    Alone, print its summary and its longest tokens. With a TEXT, draw that as tokens. With FILES, or - for
-    standard input, also list the tokens that they never use, and draw their first lines.
+    Alone, print its summary, its longest tokens and its classes of token. With a TEXT, draw that as tokens.
+    With FILES, or - for standard input, also list the tokens that only one document uses and those that
+    none does, and draw the first lines.
     """
     text, files = _text_or_files(inputs, given["text"])
     needs_corpus = files or (text is None and wanted.keys() & {"against", "tree", "replay"})
     corpus = corpus_of(files, given["reading"]) if needs_corpus else None
-    check_files(["-"], [corpus], model, *wanted.get("against", ()))
+    if wanted.get("csv") == "-":
+        raise click.UsageError("--csv needs the name of a file")
+    check_files(["-", wanted.get("csv")], [corpus], model, *wanted.get("against", ()))
     if corpus is None:
         warn_of(given["reading"], "no file is read")
         warn_of(

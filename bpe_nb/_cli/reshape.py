@@ -8,6 +8,7 @@ __all__ = ['truncate', 'prune', 'extend']
 # %% ../../nbs/internals/cli/reshape.ipynb #91a9a7da
 import json
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,6 +16,7 @@ import click
 from bpe_nb._cli.options import (
     check_files,
     corpus_of,
+    id_or_token,
     load_tokenizer,
     merging_options,
     mix_of,
@@ -50,14 +52,14 @@ def _write(new: "Tokenizer", output: str, table: str | None, ids: Mapping[int, A
 _output_option = click.option(
     "-o", "--output", required=True, metavar="NEW", help="Where to write the new model, a JSON file."
 )
+_size_option = partial(
+    click.option,
+    "--vocab-size",
+    type=int,
+    metavar="N",
+    help="Tokens to keep, bytes and special tokens included.",
+)
 _shrinking_options = options(
-    click.option(
-        "--vocab-size",
-        type=int,
-        required=True,
-        metavar="N",
-        help="Tokens to keep, bytes and special tokens included.",
-    ),
     _output_option,
     click.option(
         "--id-map", metavar="FILE", help="Also write the new id of each old id that is kept, as JSON."
@@ -68,6 +70,7 @@ _shrinking_options = options(
 
 @click.command()
 @click.argument("model")
+@_size_option(required=True)
 @_shrinking_options
 def truncate(model: str, vocab_size: int, output: str, id_map: str | None, loading: dict[str, Any]) -> None:
     """Keep only the first merges of MODEL: what training to the smaller size would have given.
@@ -82,22 +85,40 @@ def truncate(model: str, vocab_size: int, output: str, id_map: str | None, loadi
 @click.command()
 @click.argument("model")
 @click.argument("files", nargs=-1)
+@_size_option()
 @_shrinking_options
 @click.option("--keep", multiple=True, metavar="TEXT", help="Keep the tokens of this text; may be repeated.")
+@click.option(
+    "--drop",
+    multiple=True,
+    type=id_or_token,
+    metavar="TOKEN",
+    help="Remove this token, or id, and all that are built on it; may be repeated.",
+)
 @reading_options
 @running_options
 def prune(
-    model: str, files: tuple[str, ...], vocab_size: int, output: str, id_map: str | None, **given: Any
+    model: str, files: tuple[str, ...], vocab_size: int | None, output: str, id_map: str | None, **given: Any
 ) -> None:
     """Remove the tokens of MODEL that the text in FILES uses least.
 
     Bytes, special tokens and the parts of every kept token stay. Those left are renumbered in their old
-    order. FILES are files, folders or globs of text; with none, standard input is read.
+    order. FILES are files, folders or globs of text; with none, standard input is read. To remove only
+    what --drop names, give neither FILES nor --vocab-size.
     """
-    _check_files(output, id_map, model, corpus := corpus_of(files, given["reading"]))
+    if vocab_size is None and (files or not given["drop"]):
+        raise click.UsageError("Missing option '--vocab-size'.")
+    corpus = None if vocab_size is None else corpus_of(files, given["reading"])
+    warn_of(given["reading"] if corpus is None else (), "no text is read without --vocab-size")
+    _check_files(output, id_map, model, corpus)
     old = load_tokenizer(model, given["loading"], given["engine"])
     new = old.pruned(
-        corpus, vocab_size, keep=given["keep"], workers=given["workers"], progress=given["progress"]
+        corpus,
+        vocab_size,
+        keep=given["keep"],
+        drop=given["drop"],
+        workers=given["workers"],
+        progress=given["progress"],
     )
     _write(new, output, id_map, new.id_map(old))
 
