@@ -1,7 +1,8 @@
 """Pickles made by an earlier release open whole.
 
 `data/pickles_1` was written by commit 1973064, with `python test_pickles.py data/pickles_1`. Each object is
-pickled twice, new and after use, since using one fills caches that some pickles take along.
+pickled twice, new and after use, since using one fills caches that some pickles take along. `data/pickles_3`
+holds the classes that came with the third release.
 """
 
 import inspect
@@ -43,6 +44,8 @@ def made():
         "Model": classic.train(TEXT, 6),
         "Codes": classic.learn_codes(TEXT, 3),
         "Picture": display.tokens(tokenizer, "low"),
+        "Audit": bpe_nb.audit(tokenizer, TEXT),
+        "TokenUse": bpe_nb.audit(tokenizer, TEXT).rows[256],
     }
 
 
@@ -63,6 +66,8 @@ USES = {
     "Model": lambda it: (it, it.tokenize(TEXT), it.vocab),
     "Codes": lambda it: (it, it.segment(TEXT)),
     "Picture": lambda it: (it.text, "low" in (it + it).html),
+    "Audit": lambda it: (it, repr(it)),
+    "TokenUse": lambda it: it,
 }
 
 
@@ -95,7 +100,7 @@ class PublicOnly(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in DATA.glob("pickles_1/*.pickle")))
+@pytest.mark.parametrize("name", sorted(path.stem for path in DATA.glob("pickles_*/*.pickle")))
 def test_a_new_pickle_names_only_what_is_public(name, monkeypatch):
     monkeypatch.chdir(DATA)
     use(name, thing := made()[name])
