@@ -7,7 +7,7 @@ __all__ = ['Corpus', 'stored_size', 'files_of', 'as_corpus', 'with_sources', 'co
 
 # %% ../../nbs/internals/corpus/corpus.ipynb #4d8ed823
 import errno
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, fields, replace
 from itertools import chain
 from pathlib import PurePath
@@ -16,13 +16,16 @@ from typing import Any
 from .._basics.interface import UNSET, offered_by, suggesting_options
 from .._basics.limits import whole_number
 from .._basics.messages import warn_unused
+from .._basics.running import Divided
 from .._basics.utf8 import Text
 from .archives import SUFFIXES
+from .dividing import divided
 from .reading import Reading, read_documents, read_source, report_reading
 from .rows import ReadingLog
 from .sources import Paths, Source, find_sources, is_excluded
-from .._text.documents import Chunk, Documents, OnRead, Texts, each_text
+from .._text.documents import Block, Chunk, Documents, OnRead, Texts, each_text
 from .._text.sampling import sampled
+from .._text.splitting import Splitter
 
 # %% ../../nbs/internals/corpus/corpus.ipynb #b36cfa20
 def _apply(corpus: "Corpus", arguments: Mapping[str, Any]) -> None:
@@ -156,16 +159,32 @@ class Corpus:
             else sampled(chunks, reading.sample_bytes, reading.seed or 0)
         )
 
+    def _divided(
+        self, splitter: Splitter, log: ReadingLog, on_read: OnRead, engine: str
+    ) -> Divided[Block] | None:
+        return divided(self._sources, self._reading, splitter, log, on_read, engine)
+
     def _as_documents(self) -> Documents:
         def read(on_read: OnRead, engine: str) -> Iterator[Chunk]:
             yield from self._read(log := ReadingLog(self._reading.skip_bad_rows), on_read, engine)
             report_reading(log, self._reading)
 
+        def divide(splitter: Splitter, on_read: OnRead, engine: str) -> Divided[Block] | None:
+            log = ReadingLog(self._reading.skip_bad_rows)
+            if not (text := self._divided(splitter, log, on_read, engine)):
+                return None
+
+            def map_and_report(function: Callable[[Block], Any], workers: int | None) -> Iterator[Any]:
+                yield from text.map(function, workers)
+                report_reading(log, self._reading)
+
+            return Divided(map_and_report)
+
         for source in self._sources:
             if source.is_broken_link():
                 raise FileNotFoundError(errno.ENOENT, "No such file, or a link to none", source.name)
         first, *others = [source.name for source in self._sources] or ["the documents given"]
-        return Documents(read, stored_size(self), first + f" and {len(others):,} more" * bool(others))
+        return Documents(read, stored_size(self), first + f" and {len(others):,} more" * bool(others), divide)
 
 
 def stored_size(corpus: Corpus) -> int | None:

@@ -187,10 +187,10 @@ def chunks_with_lf(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 # %% ../../nbs/internals/corpus/text_files.ipynb #0f7d87fe
 def numbered_lines(
-    chunks: Iterable[bytes], name: str, limit: int = MAX_LINE_BYTES
+    chunks: Iterable[bytes], name: str, limit: int = MAX_LINE_BYTES, first: int = 1
 ) -> Iterator[tuple[int, bytes]]:
-    "Each line with its line end, numbered from 1."
-    number, waiting = 1, bytearray()
+    "Each line with its line end, numbered from `first`."
+    number, waiting = first, bytearray()
     for chunk in chunks:
         for piece in chunk.splitlines(keepends=True):
             if waiting.endswith(b"\n") or (waiting.endswith(b"\r") and piece != b"\n"):

@@ -11,7 +11,7 @@ import os
 import platform
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -23,12 +23,14 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 from .._basics.cache import cache_folder, digest, entries, source_digest, why_not_kept
 from .._basics.lazy import IMPORTING, cached_property
 from .._basics.messages import warn_caller
+from .._basics.running import Divided
 from .plain import Plain
 from .._text.documents import Block
 
 # %% ../../nbs/internals/engine/backends.ipynb #f29799f8
 KERNELS_OF_JOB = {
     "check": ["first_broken"],
+    "read": ["first_broken", "_separate"],
     "lay out": (_STEPS := ["cut_tokens", "find_doubts", "respace", "split_spans"]),
     "count": ["_count", "_add_words", "_pack", *_STEPS],
     "add": ["_add_words", "_pack"],
@@ -94,8 +96,10 @@ def backend_for(engine: str, job: str, n_bytes: int) -> Backend:
     return Compiled
 
 # %% ../../nbs/internals/engine/backends.ipynb #31130da9
-def look_ahead(blocks: Iterable[Block]) -> tuple[int, Iterator[Block]]:
+def look_ahead(blocks: Iterable[Block]) -> tuple[int, Iterable[Block]]:
     "The size of `blocks`, as far as it matters to the choice, and the same blocks again."
+    if isinstance(blocks, Divided):  # Only a large job is divided.
+        return WORTH_COMPILING, blocks
     rest, seen, n_bytes = iter(blocks), [], 0
     for block in rest:
         seen.append(block)

@@ -17,6 +17,7 @@ from .pipeline import Pipeline
 from .plain import PlainSegmenter, is_in_order
 from .scanner import first_broken
 from .segmenter import CompiledSegmenter
+from .separating import separated
 from .table import add_words, new_table, pack
 from .trainer import CompiledTrainer
 from .._model.model import Model
@@ -29,6 +30,7 @@ class Compiled:
     "Every job, on the kernels. `Plain` has the same methods."
 
     encoder, count, trainer = CompiledEncoder, staticmethod(count_compiled), CompiledTrainer
+    separated = staticmethod(separated)
 
     @staticmethod
     def first_broken(data: bytes) -> int:
@@ -54,6 +56,7 @@ def try_out(jobs: Iterable[str]) -> None:
     )
     trials: dict[str, Callable[[], object]] = {
         "check": lambda: Compiled.first_broken(b""),
+        "read": lambda: (Compiled.first_broken(b""), Compiled.separated(b"", b" ")),
         "lay out": lambda: Pipeline(model.splitter),
         "count": lambda: [*Compiled.count([Block(b"a", [])], model.splitter, 1, 9), Compiled.add([words])],
         "add": lambda: Compiled.add([words]),

@@ -10,7 +10,8 @@ __all__ = ['APART', 'SPILLED', 'LONG_WORD', 'Codebook', 'codebook_of', 'encode_c
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,7 +41,7 @@ from bpe_nb._engine.merger import (
     rank_of,
 )
 from .pipeline import Pipeline, Sheet, no_scanner
-from .plain import Encoded
+from .plain import Encoded, Step, just_encode
 from .plain_merger import DropoutSampler
 from .scanner import BROKEN, GAVE_UP, Scanner, read_character
 from .spans import DOCUMENT_END, Spans
@@ -386,8 +387,13 @@ class CompiledEncoder:
         return ids
 
     def encode_blocks(
-        self, blocks: Iterable[Block], special: bool, sampler: DropoutSampler | None, workers: int | None
-    ) -> Iterator[Encoded]:
+        self,
+        blocks: Iterable[Block],
+        special: bool,
+        sampler: DropoutSampler | None,
+        workers: int | None,
+        step: Step = just_encode,
+    ) -> Iterator[Any]:
         held = list[Workspace]()
 
         def encode_block(block: Block) -> Encoded:
@@ -397,7 +403,7 @@ class CompiledEncoder:
             held.append(work)
             return encoded
 
-        yield from in_threads(encode_block, blocks, 1 if sampler else workers)
+        yield from in_threads(partial(step, encode_block), blocks, 1 if sampler else workers)
         for work in held:
             self.idle.put_back(work)
 

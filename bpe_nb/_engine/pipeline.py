@@ -144,7 +144,7 @@ class Sheet:
         "This sheet, or a larger one, with the spans that `block` has before its last split."
         (data, ends, continues), (text, stops, marks, state) = block, self.views
         try:
-            if ends or len(data) >= self.room:
+            if len(ends) or len(data) >= self.room:
                 kinds = np.tile([TEXT, DOCUMENT_END], len(ends) + 1)[:-1]
                 self._write(data, np.append(np.repeat(ends, 2), len(data)), kinds)
             else:

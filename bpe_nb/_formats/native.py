@@ -99,7 +99,9 @@ def write_model(model: Model) -> bytes:
 
 
 def fingerprint(model: Model) -> str:
-    return sha256(write_model(model)).hexdigest()
+    if "fingerprint" not in vars(model):  # A model never changes, and writing a large one is slow.
+        vars(model)["fingerprint"] = sha256(write_model(model)).hexdigest()
+    return str(vars(model)["fingerprint"])
 
 
 @lru_cache(1)

@@ -109,7 +109,9 @@ def _count_batch(job: tuple[Splitter, str], batch: Iterable[Block]) -> dict[str,
 
 def _count_part(job: tuple[Splitter, str], part: Corpus) -> tuple[dict[str, Any], ReadingLog]:
     log = ReadingLog(part._reading.skip_bad_rows)
-    return _count_batch(job, blocks(part._read(log, lambda n_bytes: None, job[1]), job[0])), log
+    splitter, engine = job
+    text = part._divided(splitter, log, abs, engine) or blocks(part._read(log, abs, engine), splitter)
+    return _count_batch(job, text), log
 
 # %% ../../nbs/internals/jobs/counting.ipynb #a9cc1c15
 _PART_BYTES = 1 << 28
@@ -174,7 +176,7 @@ def _parts(
     if isinstance(text, Corpus):
         text = with_sources(text, filterfalse(set(saved).__contains__, text._sources))
     if client is None:
-        n_bytes, some = look_ahead(blocks(Documents.of(text).read(on_read, run.engine), splitter))
+        n_bytes, some = look_ahead(Documents.of(text).blocks(splitter, on_read, run.engine))
         yield from count_blocks(some, splitter, backend_for(run.engine, "count", n_bytes), run.workers, room)
     else:
         parts = _count_on_cluster(client, text, splitter, run.engine, room < inf, on_read)

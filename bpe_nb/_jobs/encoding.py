@@ -21,7 +21,7 @@ from .._basics.messages import warn_caller
 from .._basics.running import checked_engine
 from .._basics.unicode import characters, raw_bytes
 from .._engine.backends import Switch, look_ahead
-from .._engine.plain import Encoded, decode_bytes
+from .._engine.plain import Encoded, Step, decode_bytes, just_encode
 from .._engine.plain_merger import DropoutSampler
 from .._model.alphabets import Pieces
 from .._model.model import Model
@@ -99,10 +99,11 @@ class Encoder:
         special: bool = True,
         sampler: DropoutSampler | None = None,
         workers: int | None = None,
-    ) -> Iterator[Encoded]:
-        "The ids of each block in turn, and where in them the documents end."
+        step: Step = just_encode,
+    ) -> Iterator[Any]:
+        "The ids of each block in turn, and where in them the documents end; or what `step` makes of them."
         n_bytes, blocks = look_ahead(self._watching(blocks) if self.model.missing_bytes else blocks)
-        yield from self.switch.after(n_bytes).encode_blocks(blocks, special, sampler, workers)
+        yield from self.switch.after(n_bytes).encode_blocks(blocks, special, sampler, workers, step)
 
     def encode_chunks(
         self,

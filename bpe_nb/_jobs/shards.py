@@ -23,13 +23,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from .._basics.checksums import joined_crc
 from .._basics.fields import Json, parse_json
 from .._basics.limits import whole_number
 from .._basics.messages import naming
 from .._basics.running import Run
 from .._basics.writing import PathName, atomic_write, clear_leftovers, locked
 from .._corpus.corpus import Corpus, parts_of, stored_size, with_sources
-from .._corpus.reading import Reading, report_reading
+from .._corpus.reading import Reading, kind_of, report_reading
 from .._corpus.rows import ReadingLog
 from .._engine.plain import Encoded
 from .._formats.native import fingerprint, is_fingerprint
@@ -52,37 +53,60 @@ from .._text.documents import BLOCK_BYTES, Block, Documents, OnRead, blocks
 from .._text.sampling import at_most, passages
 
 # %% ../../nbs/internals/jobs/shards.ipynb #bc0867d0
-def _numbered(text: Iterable[Block], shard_bytes: int) -> Iterator[tuple[int, Block]]:
+class _NeedsStream(Exception):
+    pass
+
+
+def _numbered(text: Iterable[Block], shard_bytes: int, is_stream: bool = True) -> Iterator[tuple[int, Block]]:
     "The same text, with the number of the shard that each block belongs to."
     number, room = 0, shard_bytes
-    for data, ends, continues in text:
-        while (last := bisect_left(ends, room)) < len(ends):
-            cut = ends[last]
+    for block in text:
+        while (last := bisect_left(block.ends, room)) < len(block.ends):
+            (data, ends, continues), cut = block, int(block.ends[last])
+            if room - cut <= -shard_bytes and not is_stream:
+                raise _NeedsStream
             yield number, Block(data[:cut], ends[: last + 1], continues)
-            continues = False
-            data, ends = data[cut:], [end - cut for end in ends[last + 1 :]]
+            block = Block(data[cut:], np.array(ends[last + 1 :], np.int64) - cut)
             number, room = number + 1, shard_bytes
-        if data or ends:
-            yield number, Block(data, ends, continues)
-            if (room := room - len(data)) <= -shard_bytes:
+        if block.data or len(block.ends):
+            yield number, block
+            if (room := room - len(block.data)) <= -shard_bytes:
+                if not is_stream:
+                    raise _NeedsStream
                 number, room = number + 1, shard_bytes
 
 # %% ../../nbs/internals/jobs/shards.ipynb #0f8a6717
+class _Prepared(Block):
+    crc: int
+    encoded: Encoded | None
+
+
+def _prepared(
+    layout: Layout, wants_ids: Callable[[], bool], encode: Callable[[Block], Encoded], block: Block
+) -> Block:
+    prepared = _Prepared(*block)
+    prepared.crc = zlib.crc32(block.data)
+    prepared.encoded = framed(layout, encode, block) if wants_ids() else None
+    return prepared
+
+
 class ShardText:
     "The blocks of one shard, which can be gone through once, and what they came to."
 
-    def __init__(self, text: Iterable[Block], at_start: bool) -> None:
-        self._text, self.at_start, self.ends_document = text, at_start, at_start
+    def __init__(self, text: Iterable[Block], is_stream: bool = True) -> None:
+        self._text, self.is_stream = text, is_stream
         self._n_bytes = self._text_crc = self._ends_crc = 0
 
     def __iter__(self) -> Iterator[Block]:
         for block in self._text:
-            self._text_crc = zlib.crc32(block.data, self._text_crc)
+            if isinstance(block, _Prepared):
+                self._text_crc = joined_crc(self._text_crc, block.crc, len(block.data))
+            else:
+                self._text_crc = zlib.crc32(block.data, self._text_crc)
             self._ends_crc = zlib.crc32(
                 (np.array(block.ends, np.int64) + self._n_bytes).astype("<i8").data, self._ends_crc
             )
             self._n_bytes += len(block.data)
-            self.ends_document = block.ends[-1:] == [len(block.data)]
             yield block
 
     def checksum(self) -> str:
@@ -92,27 +116,60 @@ class ShardText:
         return f"{self._n_bytes}:{self._text_crc:08x}:{self._ends_crc:08x}"
 
 # %% ../../nbs/internals/jobs/shards.ipynb #89499aba
+_LEAST_DIVIDED_SHARD = 8 * BLOCK_BYTES
+
+
+def _is_one_long_document(part: Corpus, shard_bytes: int) -> bool:
+    large = (source for source in part._sources if (source.size or 0) >= 2 * shard_bytes)
+    return part._reading.separator is None and any(
+        kind_of(source, part._reading) == "text" for source in large
+    )
+
+
 @dataclass(frozen=True)
 class ShardJob:
     layout: Layout
     folder: Path
     settings: Json
 
+    def divided(
+        self,
+        part: Corpus,
+        log: ReadingLog,
+        on_read: OnRead,
+        workers: int | None,
+        wants_ids: Callable[[], bool],
+    ) -> Iterator[Block] | None:
+        "The blocks of `part` as workers have prepared them, if they can."
+        layout, shard_bytes, special = self.layout, self.settings["shard_bytes"], not self.layout.ordinary
+        if layout.draw or shard_bytes < _LEAST_DIVIDED_SHARD or _is_one_long_document(part, shard_bytes):
+            return None
+        if not (text := part._divided(layout.encoder.cutter(special), log, on_read, layout.encoder.engine)):
+            return None
+        return layout.encoder.encode_blocks(
+            text, special, None, workers, partial(_prepared, layout, wants_ids)
+        )
+
+    def stream(self, number: int, part: Corpus, log: ReadingLog, on_read: OnRead) -> Iterator[Block]:
+        size, encoder = min(BLOCK_BYTES, max(self.settings["shard_bytes"] // 2, 16)), self.layout.encoder
+        chunks = passages(self.layout.chosen(part._read(log, on_read, encoder.engine), number), at_most(size))
+        return blocks(chunks, encoder.cutter(not self.layout.ordinary), size)
+
     def shards(
-        self, number: int, part: Corpus, log: ReadingLog, on_read: OnRead
+        self, number: int, text: Iterable[Block], is_stream: bool = True
     ) -> Iterator[tuple[str, ShardText]]:
         "The name and text of each shard of the part with that `number`."
-        size, at_start = min(BLOCK_BYTES, max(self.settings["shard_bytes"] // 2, 16)), True
-        encoder = self.layout.encoder
-        chunks = passages(self.layout.chosen(part._read(log, on_read, encoder.engine), number), at_most(size))
-        text = blocks(chunks, encoder.cutter(not self.layout.ordinary), size)
-        for shard, pairs in groupby(_numbered(text, self.settings["shard_bytes"]), lambda pair: pair[0]):
-            shard_text = ShardText((block for _, block in pairs), at_start)
-            yield f"{number:05}-{shard:05}{self.settings['suffix']}", shard_text
-            at_start = shard_text.ends_document
+        for shard, pairs in groupby(
+            _numbered(text, self.settings["shard_bytes"], is_stream), lambda pair: pair[0]
+        ):
+            yield self.name(number, shard), ShardText((block for _, block in pairs), is_stream)
+
+    def name(self, number: int, shard: int) -> str:
+        return f"{number:05}-{shard:05}{self.settings['suffix']}"
 
     def encode(self, text: Iterable[Block], workers: int | None = 1) -> Iterator[Encoded]:
-        return self.layout.encoder.encode_blocks(text, not self.layout.ordinary, None, workers)
+        layout = self.layout
+        return layout.encoder.encode_blocks(text, not layout.ordinary, None, workers, partial(framed, layout))
 
     def refusal(self, what: str) -> ValueError:
         return ValueError(
@@ -158,10 +215,15 @@ def _is_whole(job: ShardJob, shard: Json) -> bool:
 Encode = Callable[[Iterable[Block]], Iterable[Encoded]]
 
 
+def _prepared_ids(job: ShardJob, text: Iterable[Block]) -> Iterator[Encoded]:
+    for block in text:
+        yield from [block.encoded] if isinstance(block, _Prepared) and block.encoded else job.encode([block])
+
+
 def _write_shard(job: ShardJob, name: str, text: ShardText, encode: Encode) -> Json:
     def arrays(ends_file: BinaryIO) -> Iterator[Ids]:
         n_before = 0
-        for ids, ends in framed(encode(text), job.layout, text.at_start):
+        for ids, ends in encode(text) if text.is_stream else _prepared_ids(job, text):
             ends_file.write((ends + n_before).astype("<i8").data)
             n_before += len(ids)
             yield ids
@@ -184,23 +246,58 @@ def _stamp(part: Corpus) -> str | None:
     return sha256(ascii((part._reading, facts)).encode()).hexdigest()
 
 # %% ../../nbs/internals/jobs/shards.ipynb #263ebbe1
-def write_part(
-    job: ShardJob, number: int, part: Corpus, encode: Encode, on_read: OnRead
+def _written(job: ShardJob, name: str) -> Json | None:
+    "The entry of the shard called `name`, if an earlier run finished it."
+    receipt = read_receipt(job, name)
+    return receipt["shard"] if receipt and _is_whole(job, receipt["shard"]) else None
+
+
+def _write_shards(
+    job: ShardJob, number: int, part: Corpus, on_read: OnRead, workers: int | None, elsewhere: Encode | None
 ) -> tuple[list[Json], ReadingLog]:
-    "See that the part with that `number` is in shards. Return their entries, and the bad rows."
+    shards, log = [], ReadingLog(part._reading.skip_bad_rows)
+    earlier = _written(job, job.name(number, 0))
+    divided = (
+        None if elsewhere else job.divided(part, log, on_read, workers, wants_ids=lambda: earlier is None)
+    )
+    for name, text in job.shards(number, divided or job.stream(number, part, log, on_read), divided is None):
+        if (earlier := _written(job, name)) is None:
+            shards.append(_write_shard(job, name, text, elsewhere or partial(job.encode, workers=workers)))
+        elif text.checksum() == earlier["text"]:
+            shards.append(earlier)
+        else:
+            raise job.refusal(f"other text than the inputs now give, from {name} on")
+    return shards, log
+
+
+def write_part(
+    job: ShardJob,
+    number: int,
+    part: Corpus,
+    on_read: OnRead,
+    workers: int | None,
+    elsewhere: Encode | None = None,
+) -> tuple[list[Json], ReadingLog]:
+    """See that the part with that `number` is in shards. Return their entries, and the bad rows.
+
+    With `elsewhere`, the text is read as a stream and encoded by that function.
+    """
     stamp, done = _stamp(part), read_receipt(job, f"{number:05}")
     if stamp and done and done["stamp"] == stamp and all(_is_whole(job, shard) for shard in done["shards"]):
         on_read(stored_size(part) or 0)
         return done["shards"], ReadingLog(**done["log"])
-    shards, log = [], ReadingLog(part._reading.skip_bad_rows)
-    for name, text in job.shards(number, part, log, on_read):
-        receipt = read_receipt(job, name)
-        if receipt is None or not _is_whole(job, receipt["shard"]):
-            shards.append(_write_shard(job, name, text, encode))
-        elif text.checksum() == receipt["shard"]["text"]:
-            shards.append(receipt["shard"])
-        else:
-            raise job.refusal(f"other text than the inputs now give, from {name} on")
+    n_reported = 0
+
+    def report(n_bytes: int) -> None:
+        nonlocal n_reported
+        n_reported += n_bytes
+        on_read(n_bytes)
+
+    try:
+        shards, log = _write_shards(job, number, part, report, workers, elsewhere)
+    except _NeedsStream:
+        on_read(-n_reported)
+        shards, log = _write_shards(job, number, part, on_read, workers, partial(job.encode, workers=workers))
     _write_receipt(
         job,
         f"{number:05}",
@@ -249,7 +346,7 @@ def _write_on_worker(
     shared: tuple[ShardJob, str], numbered: tuple[int, Corpus]
 ) -> tuple[list[Json], ReadingLog]:
     job, sign_of_life = shared
-    return write_part(job, *numbered, job.encode, on_read=lambda n_bytes: os.stat(sign_of_life))
+    return write_part(job, *numbered, on_read=lambda n_bytes: os.stat(sign_of_life), workers=1)
 
 
 def _encode_batch(job: ShardJob, batch: list[Block]) -> list[Encoded]:
@@ -273,12 +370,9 @@ def _write_parts(
                 on_read(stored_size(part) or 0)
                 yield result
             return
-        here, there = (
-            partial(job.encode, workers=run.workers),
-            partial(_encode_on_cluster, client, job),
-        )
+        elsewhere = None if client is None else partial(_encode_on_cluster, client, job)
         for number, part in enumerate(parts):
-            yield write_part(job, number, part, here if client is None else there, on_read)
+            yield write_part(job, number, part, on_read, run.workers, elsewhere)
 
 # %% ../../nbs/internals/jobs/shards.ipynb #90e6d1a1
 def _finish(job: ShardJob, shards: list[Json]) -> None:
@@ -311,7 +405,8 @@ def _check_finished(job: ShardJob, parts: list[Corpus], logs: Logs, on_read: OnR
     manifest = read_manifest(job.folder)
     job.check_settings(manifest)
     named = chain.from_iterable(
-        job.shards(number, part, logs[part._reading], on_read) for number, part in enumerate(parts)
+        job.shards(number, job.stream(number, part, logs[part._reading], on_read))
+        for number, part in enumerate(parts)
     )
     found = ((name, text.checksum()) for name, text in named)
     recorded = ((shard["file"], shard.get("text")) for shard in manifest["shards"])

@@ -8,8 +8,9 @@ __all__ = ['Layout', 'layout_for', 'framed', 'for_validation', 'other_side', 'wa
 
 # %% ../../nbs/internals/jobs/token_files.ipynb #cb38c610
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -29,7 +30,7 @@ from .encoding import Decoder, Encoder
 from .ids import checked_type, read_ids, write_binary, write_decimal
 from .shard_folders import INDEX, MANIFEST, TokenFiles
 from .._model.model import Model
-from .._text.documents import Chunk, Documents
+from .._text.documents import Block, Chunk, Documents
 from .._text.sampling import Draw, Passes
 from ..stages.text import to_text
 
@@ -85,23 +86,20 @@ def layout_for(
     return Layout(encoder, stored_as, bool(ordinary), before, after)
 
 # %% ../../nbs/internals/jobs/token_files.ipynb #0fe9a58b
-def framed(encoded: Iterable[Encoded], layout: Layout, at_start: bool = True) -> Iterator[Encoded]:
-    "`encoded`, with the layout's ids before and after each document."
-    if not layout.before and not layout.after:
-        yield from encoded
-        return
-    before, after = np.array(layout.before, layout.dtype), np.array(layout.after, layout.dtype)
-    for ids, ends in encoded:
-        pieces, new_ends, start, n_added = [ids[:0]], [], 0, 0
-        for end in ends.tolist():
-            pieces += [before, ids[start:end], after] if at_start else [ids[start:end], after]
-            n_added += len(before) * at_start + len(after)
-            new_ends.append(end + n_added)
-            start, at_start = end, True
-        if start < len(ids):
-            pieces += [before, ids[start:]] if at_start else [ids[start:]]
-            at_start = False
-        yield np.concatenate(pieces), np.array(new_ends, np.int64)
+def framed(layout: Layout, encode: Callable[[Block], Encoded], block: Block) -> Encoded:
+    "The ids of `block` as they are stored, with the layout's ids before and after each document."
+    ids, ends = encode(block)
+    ids, n_before, n_after = ids.astype(layout.dtype, copy=False), len(layout.before), len(layout.after)
+    if not n_before and not n_after:
+        return ids, ends
+    bounds = np.concatenate([[0], ends, [len(ids)]])  # The text after the last end counts as a document.
+    places = np.column_stack([bounds[:-1], bounds[1:]]).repeat([n_before, n_after], axis=1).ravel()
+    marks = np.tile(layout.before + layout.after, len(ends) + 1)
+    has_unfinished = len(block.data) > (block.ends[-1] if len(ends) else 0)
+    first = n_before if block.continues else 0
+    last = len(places) - n_after - (0 if has_unfinished else n_before)
+    n_added = np.arange(1, len(ends) + 1) * (n_before + n_after) - first
+    return np.insert(ids, places[first:last], marks[first:last]), ends + n_added
 
 # %% ../../nbs/internals/jobs/token_files.ipynb #cf8a64ab
 def for_validation(
@@ -146,11 +144,14 @@ def encode_file(
     documents = Documents.joined([Documents.of(corpus) for corpus in corpora])
 
     def write(file: BinaryIO, side: Layout, sampler: DropoutSampler | None) -> int:
-        with documents.reading(run, "Encoding") as chunks:
-            encoded = side.encoder.encode_chunks(side.chosen(chunks), not side.ordinary, sampler, run.workers)
+        with run.bar("Encoding", documents.size) as shown:
+            text = documents.through(side.chosen) if side.draw or sampler else documents  # as one stream
+            special = not side.ordinary
+            some = text.blocks(side.encoder.cutter(special, sampler), shown.update, run.engine)
+            encoded = side.encoder.encode_blocks(some, special, sampler, run.workers, partial(framed, side))
             if suffix == ".txt":
-                return write_decimal(file, framed(encoded, side))
-            return write_binary(file, (ids for ids, _ in framed(encoded, side)), side.dtype, suffix == ".npy")
+                return write_decimal(file, encoded)
+            return write_binary(file, (ids for ids, _ in encoded), side.dtype, suffix == ".npy")
 
     if layout.draw and is_stream(out):
         raise ValueError("`validation=...` makes two outputs, so it needs the name of a file or a folder")

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Chunk', 'Texts', 'BLOCK_BYTES', 'OnRead', 'each_text', 'chunks_of', 'chunks_of_stream', 'Documents',
-           'documents_to_study', 'as_one_document', 'Block', 'blocks']
+           'documents_to_study', 'as_one_document', 'Block', 'too_long', 'blocks']
 
 # %% ../../nbs/internals/text/documents.ipynb #b8ce0a71
 import os
@@ -75,6 +75,7 @@ class Documents:
     read: Callable[[OnRead, str], Iterable[Chunk]]
     size: int | None = None
     name: str | None = None
+    divide: "Callable[[Splitter, OnRead, str], Iterable[Block] | None] | None" = None
 
     @classmethod
     def of(cls, texts: "Texts | Documents") -> "Documents":
@@ -112,6 +113,10 @@ class Documents:
     def chunks(self) -> Iterator[Chunk]:
         return iter(self.read(lambda n_bytes: None, "plain"))
 
+    def blocks(self, splitter: Splitter, on_read: OnRead, engine: str) -> "Iterable[Block]":
+        divided = self.divide(splitter, on_read, engine) if self.divide else None
+        return divided or blocks(self.read(on_read, engine), splitter)
+
     @contextmanager
     def reading(self, run: Run, description: str) -> Iterator[Iterable[Chunk]]:
         "The chunks, under a progress bar."
@@ -120,7 +125,7 @@ class Documents:
 
     def through(self, step: Callable[[Iterable[Chunk]], Iterable[Chunk]]) -> "Documents":
         "What `step` makes of these documents, each time that they are read."
-        return replace(self, read=lambda on_read, engine: step(self.read(on_read, engine)))
+        return replace(self, read=lambda on_read, engine: step(self.read(on_read, engine)), divide=None)
 
     def refuse_if_empty(self, n_bytes: int) -> None:
         if self.name is not None and not n_bytes:
@@ -151,7 +156,7 @@ def as_one_document(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 # %% ../../nbs/internals/text/documents.ipynb #f30f1ff3
 class Block(NamedTuple):
     data: bytes
-    ends: list[int]
+    ends: Any  # a list of offsets, or an array of them
     continues: bool = False  # its first document began in the block before
 
     def documents(self) -> Iterator[tuple[bytes, bool, bool]]:
@@ -164,7 +169,7 @@ class Block(NamedTuple):
             yield self.data[start:], False, continues
 
 # %% ../../nbs/internals/text/documents.ipynb #6186c697
-def _too_long(splitter: Splitter) -> ValueError:
+def too_long(splitter: Splitter) -> ValueError:
     named = splitter.pattern in PATTERNS or isinstance(splitter.splits[-1], DroppingSplit)
     where = "inside one word" if named else "with no place where this pattern is known to end a word"
     return ValueError(f"the text runs for over {MAX_WORD_BYTES >> 20} MiB {where}; divide it into documents")
@@ -177,7 +182,7 @@ def blocks(chunks: Iterable[Chunk], splitter: Splitter, size: int = BLOCK_BYTES)
     for data, ended in chunks:
         parts += [data] * bool(data)
         if (n_held := n_held + len(data)) > longest and n_held - len(data) > longest:
-            raise _too_long(splitter)
+            raise too_long(splitter)
         if ended:
             ends.append(n_held)
         if n_held + len(ends) < due:
