@@ -148,7 +148,14 @@ class Tokenizer:
     def _encode(
         self, text: Text, special: bool, dropout: float | None, seed: int | None, template: bool
     ) -> list[int]:
-        ids = self._encoder.encode_text(to_bytes(text), special, sampler_for(dropout, seed))
+        try:
+            data = text.encode() if type(text) is str else to_bytes(text)
+        except UnicodeEncodeError:
+            data = to_bytes(text)
+        short = self._encoder.short
+        ids = short(data, special) if short and dropout is None and seed is None else None
+        if ids is None:
+            ids = self._encoder.encode_text(data, special, sampler_for(dropout, seed))
         if template:
             before, after = self._model.template_ids()
             return before + ids + after

@@ -121,7 +121,8 @@ def check(paths, workers=3, shard_bytes=20_000, **options):
         return bpe_nb.count_files(paths, workers=workers, engine="compiled", **options)
 
     for job in (in_shards, in_one_file, counted):
-        assert (found := outcome(job)) == as_a_stream(job)
+        found = outcome(job)
+        assert found == as_a_stream(job)
     return found
 
 

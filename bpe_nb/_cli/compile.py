@@ -24,8 +24,7 @@ def compile(models: tuple[str, ...], loading: dict[str, Any]) -> None:
     """
     from bpe_nb._basics.cache import cache_folder, why_not_kept
     from bpe_nb._engine.backends import KERNELS_OF_JOB, is_jit_disabled, is_on_disk, prepare
-    from bpe_nb._text.patterns import NAMED
-    from bpe_nb._tokenizer import Tokenizer, load
+    from bpe_nb._tokenizer import load
 
     if is_jit_disabled():
         raise click.ClickException("NUMBA_DISABLE_JIT is set, so nothing can be compiled")
@@ -37,6 +36,6 @@ def compile(models: tuple[str, ...], loading: dict[str, Any]) -> None:
     prepare()
     if not all(map(is_on_disk, KERNELS_OF_JOB)):
         raise click.ClickException(f"the engine works, but could not be kept in {cache_folder()}")
-    for tokenizer in [*tokenizers, *(Tokenizer({0: b"a"}, [], pattern=name) for name in NAMED)]:
+    for tokenizer in tokenizers:
         load(tokenizer, engine="compiled").encode("")
     click.echo(f"the engine is ready in {cache_folder()}", err=True)

@@ -23,7 +23,8 @@ from .trainer import CompiledTrainer
 from .._model.model import Model
 from .._model.words import Packed, Words
 from .._text.documents import Block
-from .._text.splitting import Split
+from .._text.patterns import NAMED
+from .._text.splitting import Split, Splitter
 
 # %% ../../nbs/internals/engine/compiled.ipynb #6b7cbb23
 class Compiled:
@@ -59,6 +60,7 @@ def try_out(jobs: Iterable[str]) -> None:
         "read": lambda: (Compiled.first_broken(b""), Compiled.separated(b"", b" ")),
         "lay out": lambda: Pipeline(model.splitter),
         "count": lambda: [*Compiled.count([Block(b"a", [])], model.splitter, 1, 9), Compiled.add([words])],
+        "patterns": lambda: [Pipeline(Splitter.for_training(name, ())) for name in NAMED],
         "add": lambda: Compiled.add([words]),
         "merge": lambda: Compiled.trainer(Words.of([[0, 0]], [1]), [b"a"], "greatest", None),
         "encode": lambda: (Compiled.encoder(model), Compiled.add([words])),

@@ -154,11 +154,15 @@ def _say_once(message: str) -> None:
 
 def machine_code(kernel: Any, arguments: tuple[Any, ...], kinds: tuple[Any, ...]) -> Binder:
     "The machine code of `kernel` for arguments like these, from the cache if it is there."
-    name = f"{kernel_prefix(kernel.function.__name__)}.{digest(kinds)}.kernel"
-    if code := recall(name):
+    built_in, name = (
+        f"{kernel_prefix(kernel.function.__name__, is_built_in)}.{digest(kinds)}.kernel"
+        for is_built_in in (True, False)
+    )
+    if code := recall(built_in) or recall(name):
         with suppress(Exception):
             return link(code)
-    _say_once(f"compiling the engine, which takes some seconds; {why_not_kept() or 'later runs reuse it'}")
+    afterwards = why_not_kept() or "later runs reuse them"
+    _say_once(f"compiling the kernels that this job needs to machine code, which takes seconds; {afterwards}")
     try:
         code = object_code(_entry_to(kernel, arguments))
         binder = link(code)

@@ -31,7 +31,7 @@ from .scanner import GAVE_UP, Scanner, scanner_of, split_spans
 from .spans import CONTINUES, DOCUMENT_END, N_SPANS, TEXT, new_spans, read_spans, write_spans
 from .._text.charsmap import charsmap_of, edited
 from .._text.documents import Block
-from .._text.normalizing import NormalForm, normalized
+from .._text.normalizing import NormalForm, Normalizer, normalized
 from .._text.splitting import DroppingSplit, Split, Splitter
 
 # %% ../../nbs/internals/engine/pipeline.ipynb #98cd1341
@@ -52,6 +52,8 @@ class Pipeline:
         ]
         is_last_scanned = not isinstance(self.splits[-1][1], str)
         self.scanner = cast(Scanner, self.splits.pop()[1]) if is_last_scanned else no_scanner()
+        has_late_tokens = any(len(late.ids) for _, late in self.tokens)
+        self.only_cuts_tokens = not (self.splits or has_late_tokens or splitter.normalizer != Normalizer())
         if not is_on_disk("lay out"):  # Compile every step now, so that no later model stalls for its own.
             nothing = new_spans(8)
             bound(cut_tokens, nothing, nothing, token_table({}))

@@ -37,6 +37,8 @@ def just_encode(encode: Callable[[Block], Encoded], block: Block) -> Encoded:
 
 
 class PlainEncoder:
+    takes_bare_text = False
+
     def __init__(self, model: Model) -> None:
         self.model, self.known, self.n_merged = model, dict[bytes, list[int]](), 0
         self.few_ranks = RanksOnDemand(model.merge_ids)

@@ -12,6 +12,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from .hub import download, hub_name
 from .huggingface import read_huggingface
 from .huggingface_pieces import has_pieces, read_pieces, with_exact_tokens
 from .native import FORMAT, read_model, write_model
-from .objects import encoding_named, is_openai_name, model_of_object
+from .objects import encoding_named, files_that_define, is_openai_name, model_of_object
 from .ranks import RANK_LINE, model_of_ranks, published_model, read_ranks, recognise
 from .reloading import remembered
 from .sentencepiece import is_sentencepiece, read_sentencepiece
@@ -221,10 +222,18 @@ def load_model(
         raise ValueError(f"missing_bytes must be 'error' or 'drop', not {brief(missing_bytes)}")
     pattern, declared = checked_pattern(pattern), checked_special_tokens(special_tokens)
     tokens = special_tokens if isinstance(special_tokens, Mapping) else declared
+    options = pattern, [*tokens.items()] if isinstance(tokens, Mapping) else tokens, missing_bytes
+
+    def of_object(given: Any) -> Model:
+        return _as_asked(_from_object(given, pattern, declared, subfolder), tokens, missing_bytes)
+
     if isinstance(source, str) and not os.path.exists(source) and is_openai_name(source):
-        source = encoding_named(source)
+        files = partial(files_that_define, source)
+        return remembered(
+            files, (source, subfolder, options), lambda: of_object(encoding_named(source)), True
+        )
     if not isinstance(source, str | os.PathLike):
-        return _as_asked(_from_object(source, pattern, declared, subfolder), tokens, missing_bytes)
+        return of_object(source)
     path = _locate(source, subfolder)
 
     def load() -> Model:
@@ -232,7 +241,6 @@ def load_model(
             model = _from_file(path, pattern, declared)
         return _as_asked(model, tokens, missing_bytes)
 
-    options = pattern, [*tokens.items()] if isinstance(tokens, Mapping) else tokens, missing_bytes
     return remembered(lambda: _files_with(path, True), options, load)
 
 

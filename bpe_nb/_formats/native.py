@@ -99,9 +99,7 @@ def write_model(model: Model) -> bytes:
 
 
 def fingerprint(model: Model) -> str:
-    if "fingerprint" not in vars(model):  # A model never changes, and writing a large one is slow.
-        vars(model)["fingerprint"] = sha256(write_model(model)).hexdigest()
-    return str(vars(model)["fingerprint"])
+    return sha256(write_model(model)).hexdigest()
 
 
 @lru_cache(1)

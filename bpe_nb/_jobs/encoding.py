@@ -8,7 +8,7 @@ __all__ = ['FEW_IDS', 'Encoder', 'by_document', 'Decoder']
 # %% ../../nbs/internals/jobs/encoding.ipynb #0212039c
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, pairwise
 from operator import index, itemgetter
 from typing import Any
@@ -35,6 +35,9 @@ class Encoder:
     def __init__(self, model: Model, engine: str) -> None:
         self.model, self.engine = model, checked_engine(engine)
         self.switch = Switch(engine, "encode", lambda backend: backend.encoder(model), call_bytes=250)
+        self.short: Callable[[bytes, bool], list[int] | None] | None = (
+            None  # the engine's way with a short text
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.model, self.engine)
@@ -43,7 +46,10 @@ class Encoder:
         "The ids of `data`, all in one go."
         if self.model.missing_bytes:
             self.report_dropped(self.n_dropped(data))
-        return (self.switch.final or self.switch.after(len(data))).encode(data, special, continues=continues)
+        backend: Any = self.switch.final or self.switch.after(len(data))
+        self.short = backend.encode_short if backend.takes_bare_text else None
+        ids: list[int] = backend.encode(data, special, continues=continues)
+        return ids
 
     def n_dropped(self, data: bytes) -> int:
         return len(data) - len(data.translate(None, self.model.missing_bytes))

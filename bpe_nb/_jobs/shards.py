@@ -33,7 +33,8 @@ from .._corpus.corpus import Corpus, parts_of, stored_size, with_sources
 from .._corpus.reading import Reading, kind_of, report_reading
 from .._corpus.rows import ReadingLog
 from .._engine.plain import Encoded
-from .._formats.native import fingerprint, is_fingerprint
+from .._formats.native import is_fingerprint
+from .._formats.reloading import remembered_fingerprint
 from .cluster import batches, check_client, cluster_map, connected, workers_can_read
 from .ids import Ids, write_binary
 from bpe_nb._jobs.shard_folders import (
@@ -444,7 +445,7 @@ def encode_files(
     if suffix not in (".bin", ".npy"):
         raise ValueError(f"the suffix of a shard must be '.bin' or '.npy', not {suffix!r}")
     settings = {
-        "model": fingerprint(layout.encoder.model),
+        "model": remembered_fingerprint(layout.encoder.model),
         "dtype": layout.dtype,
         "suffix": suffix,
         "shard_bytes": whole_number(shard_bytes, "shard_bytes", least=1),
