@@ -54,7 +54,9 @@ docs: $(VENV)/installed
 	$(IN_VENV) nbdev_readme
 	$(IN_VENV) nbdev_docs
 
+# The library is installed from a wheel, as users have it, with its kernels built in.
 bench: .venv-bench/installed
+	.venv-bench/bin/python -m pip install --quiet --force-reinstall --no-deps .
 	.venv-bench/bin/python scripts/benchmark.py $(CORPORA) --out nbs/internals/engine/speed.json
 
 study: $(VENV)/installed

@@ -37,7 +37,7 @@ from bpe_nb._basics.writing import atomic_write
 # nonsense. That leaves every library's start-up out of the time, and puts nothing useful in any cache of
 # words. Start-up is measured apart, below.
 def run_here(job: str, who: str, corpus: Path, folder: Path, **options: Any) -> list[float]:
-    "Do one job in this process, and return its seconds and its result."
+    "Do one job here. Returns its seconds, the calling thread's share of the CPU time, and its result."
     warnings.simplefilter("ignore")
     prepare = getattr(contestants, job)
     if who not in ("obvious", "plain") and job != "train_pieces":
@@ -45,18 +45,19 @@ def run_here(job: str, who: str, corpus: Path, folder: Path, **options: Any) -> 
     elif who == "bpe_nb":
         contestants.train(who, folder / "warm-up.txt", folder)()
     work = prepare(who, corpus, folder, **options)
-    start = time.perf_counter()
+    start, all_threads, this_thread = time.perf_counter(), time.process_time(), time.thread_time()
     result = work()
-    return [time.perf_counter() - start, result]
+    share = (time.thread_time() - this_thread) / (time.process_time() - all_threads)
+    return [time.perf_counter() - start, share, result]
 
 
 def _python(code: str, **variables: str) -> tuple[float, str]:
     "How long a process takes to run `code`, and what it prints."
-    environment, start = (
-        os.environ | {"PYTHONPATH": str(Path(__file__).resolve().parent)},
-        time.perf_counter(),
+    # From this folder, the process finds these scripts and the installed library, and not the checkout's.
+    here, start = Path(__file__).resolve().parent, time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, cwd=here, env=os.environ | variables
     )
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, env=environment | variables)
     if done.returncode:
         raise click.ClickException(f"a run failed: {done.stderr.decode().strip().splitlines()[-1:]}")
     return time.perf_counter() - start, done.stdout.decode()
@@ -64,8 +65,9 @@ def _python(code: str, **variables: str) -> tuple[float, str]:
 
 # A *contest* is one job on one corpus. Its entrants take turns, so that a slow spell of the machine falls on
 # them all, and each one's median counts. A whole script first runs once off the clock, so that what it keeps
-# on disk counts. A peer is left out if it is not installed, fails, or differs by over one part in 10,000 from
-# the result of the first entrant with the same options.
+# on disk counts, unless the contest is of first runs: then every run has an empty cache. A peer is left out
+# if it is not installed, fails, or differs by over one part in 10,000 from the result of the first entrant
+# with the same options.
 class Contest(NamedTuple):
     name: str
     job: str
@@ -73,28 +75,31 @@ class Contest(NamedTuple):
     entrants: dict[str, tuple[str, dict[str, Any]]]  # label -> who, options
 
 
-def _run_once(contest: Contest, label: str, folder: Path) -> tuple[float, float, int]:
-    "The seconds, the peak MiB and the result of one run."
+def _run_once(contest: Contest, label: str, folder: Path) -> tuple[float, float, int, float]:
+    "The seconds, the peak MiB, the result and the calling thread's share of one run."
     who, options = contest.entrants[label]
     arguments = f"{who!r}, Path({str(contest.corpus)!r}), Path({str(folder)!r}), **{options!r}"
     code = f"from benchmark import run_here; found = run_here({contest.job!r}, {arguments})"
     if contest.job == "script":
-        code = f"from contestants import script; found = 0, script({arguments})"
-    whole, printed = _python(f"from contestants import Path, peak_mib; {code}; print(*found, peak_mib())")
-    seconds, result, peak = printed.split()[-3:]
-    return float(seconds) or whole, float(peak), int(result)
+        code = f"from contestants import script; found = 0, 1, script({arguments})"
+    with TemporaryDirectory() as empty:
+        caches = ("XDG_CACHE_HOME", "NUMBA_CACHE_DIR") if contest.name.startswith("first") else ()
+        code = f"from contestants import Path, peak_mib; {code}; print(*found, peak_mib())"
+        whole, printed = _python(code, **dict.fromkeys(caches, empty))
+    seconds, share, result, peak = printed.split()[-4:]
+    return float(seconds) or whole, float(peak), int(result), float(share)
 
 
 def run_contest(contest: Contest, folder: Path, n_runs: int) -> Iterator[dict[str, Any]]:
-    runs: dict[str, list[tuple[float, float, int]]] = {
+    runs: dict[str, list[tuple[float, float, int, float]]] = {
         label: []
         for label, (who, _) in contest.entrants.items()
         if who in ("obvious", "plain") or util.find_spec(who)
     }
     agreed: dict[str, int] = {}
-    n_untimed = int(contest.job == "script")
+    n_untimed = int(contest.job in ("script", "shards"))
     for label in [*runs] * (n_untimed + n_runs):
-        if label not in runs or sum(seconds for seconds, _, _ in runs[label]) > 10 * n_runs:
+        if label not in runs or sum(run[0] for run in runs[label]) > 10 * n_runs:
             continue
         if runs[label][n_untimed:] and runs[label][-1][0] > 3 * max(next(iter(runs.values()))[-1][0], 1):
             continue  # One run of a slow entrant tells enough.
@@ -109,8 +114,9 @@ def run_contest(contest: Contest, folder: Path, n_runs: int) -> Iterator[dict[st
             click.echo(f"{contest.name} on {contest.corpus.stem}: {label} is left out, since {error}")
             del runs[label]
     for label, rows in runs.items():
-        seconds, peak, _ = map(statistics.median, zip(*rows[n_untimed:]))
+        seconds, peak, _, share = map(statistics.median, zip(*rows[n_untimed:]))
         figures = {"seconds": round(seconds, 4), "peak_mib": round(peak), "runs": len(rows) - n_untimed}
+        figures["calling_share"] = round(share, 3)
         yield {
             "contest": contest.name,
             "corpus": contest.corpus.stem,
@@ -142,7 +148,7 @@ def _varying(option: str, *values: Any) -> dict[str, tuple[str, dict[str, Any]]]
 # space within a line to single spaces, because subword-nmt learns slightly wrong merges from words with
 # tabs in them, and the two would then not be doing the same work.
 ENCODERS = {
-    ".json": ("bpe_nb", "gigatoken", "tokenizers", "fastokens", "tokie"),
+    ".json": ("bpe_nb", "gigatoken", "tokenizers", "fastokens", "snaptokens", "tokie"),
     ".tiktoken": ("bpe_nb", "gigatoken", "tiktoken"),
     ".model": ("bpe_nb", "gigatoken", "sentencepiece"),
 }
@@ -152,7 +158,7 @@ def programme(corpora: list[Path], folder: Path) -> Iterator[Contest]:
     models, first = materials.fetch_models(folder), corpora[0]
     encoders = {name: _among(*ENCODERS[Path(file).suffix], model=file) for name, file in models.items()}
     for corpus in corpora:
-        yield Contest("train GPT-2", "train", corpus, _among("bpe_nb", "gigatoken", "rustbpe"))
+        yield Contest("train GPT-2", "train", corpus, _among("bpe_nb", "gigatoken", "gigabpe", "rustbpe"))
         yield Contest("encode GPT-2", "encode", corpus, encoders["GPT-2"])
         for job in ("count", "encode"):
             yield Contest(f"{job} by workers", job, corpus, _varying("workers", 1, 2))
@@ -166,13 +172,18 @@ def programme(corpora: list[Path], folder: Path) -> Iterator[Contest]:
         part = _sample(first, n_bytes, folder / f"{label}.txt")
         for name in ("GPT-2", "o200k"):
             yield Contest(f"script {name}", "script", part, encoders[name])
+    for name, label in {"GPT-2": "10 MB", "o200k": "1 kB"}.items():
+        yield Contest(f"first {name}", "script", folder / f"{label}.txt", encoders[name])
+    for form in ("txt", "jsonl", "jsonl.gz", "parquet"):
+        yield Contest(f"shards {form}", "shards", first, _among("bpe_nb", "gigatoken", form=form))
     small = _sample(first, 2_000_000, folder / f"start of {first.name}")
     ladder = _among("bpe_nb", "gigatoken", "rustbpe", "plain", "obvious", size=1000)
     yield Contest("ladder", "train", small, ladder)
     part = _sample(first, 20_000_000, folder / f"20 MB of {first.name}")
     yield Contest("train_pieces", "train_pieces", part, _among("bpe_nb", "sentencepiece"))
-    for call in ("encode_line", "encode_batch", "decode", "decode_line"):
-        yield Contest(call, "calls", first, _among("bpe_nb", "tiktoken", call=call))
+    callers = "bpe_nb", "gigatoken", "tokenizers", "snaptokens", "tiktoken"
+    for call in ("encode_line", "encode_document", "encode_batch", "decode", "decode_line"):
+        yield Contest(call, "calls", first, _among(*callers, call=call))
     if shutil.which("apt-get"):
         six = materials.six_languages(folder)
         yield Contest("train_mix", "train_mix", six, _varying("merges", "ordinary", "fair"))
@@ -184,24 +195,11 @@ def programme(corpora: list[Path], folder: Path) -> Iterator[Contest]:
         yield Contest(job, job, spaced, _among("bpe_nb", "subword_nmt"))
 
 
-# Some costs come once on a machine. We time them in whole processes that start with an empty cache. A figure
-# means little without the machine and the versions behind it, so those are recorded beside the times.
-def first_times(folder: Path) -> dict[str, float]:
-    steps = {
-        "load": f"import bpe_nb; bpe_nb.load({str(folder / 'o200k_base.tiktoken')!r}).encode('a')",
-        "train": "import bpe_nb; bpe_nb.train('a ab', 257, engine='compiled')",
-        "encode": "import bpe_nb; bpe_nb.Tokenizer({0: b'a'}, [], engine='compiled').encode('a')",
-        "compile": "from bpe_nb._cli.main import main; main(['compile'])",
-    }
-    return {
-        name: round(_python(code, NUMBA_CACHE_DIR=str(folder / name))[0], 2) for name, code in steps.items()
-    }
-
-
+# A figure means little without the machine and the versions behind it, so those are recorded with the times.
 def machine() -> dict[str, Any]:
     listing = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
-    peers = sorted({"rustbpe", "subword_nmt"}.union(*ENCODERS.values()) - {"bpe_nb"})
+    peers = sorted({"gigabpe", "rustbpe", "subword_nmt"}.union(*ENCODERS.values()) - {"bpe_nb"})
     packages = ("bpe_nb", "numba", "numpy", *peers)
     versions = {name: metadata.version(name) for name in packages if util.find_spec(name)}
     processor = f"{model[1] if model else platform.processor()} ({platform.machine()})"
@@ -228,7 +226,7 @@ def benchmark(corpora: tuple[str, ...], out: str, runs: int, only: str) -> None:
     Each is prose, multilingual, code or stdlib (by default all four), or a UTF-8 file with <|endoftext|>
     between its documents.
     """
-    files = [materials.corpus_file(name) for name in corpora or materials.BENCHMARKED]
+    files = [materials.corpus_file(name).resolve() for name in corpora or materials.BENCHMARKED]
     with TemporaryDirectory() as name, atomic_write(out) as file:
         folder, rng, rows = Path(name), random.Random(0), []
         words = ["".join(rng.choices("zqjxé", k=rng.randint(3, 9))) for _ in range(500)]
@@ -247,7 +245,7 @@ def benchmark(corpora: tuple[str, ...], out: str, runs: int, only: str) -> None:
                 for row in json.loads(Path(out).read_bytes())["rows"]
                 if not re.search(only, row["contest"])
             ]
-        results = machine() | {"first_times": first_times(folder), "rows": rows}
+        results = machine() | {"rows": rows}
         file.write(json.dumps(results, indent=1).encode() + b"\n")
 
 

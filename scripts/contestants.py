@@ -4,8 +4,11 @@ The benchmark times the same jobs in several libraries. This file holds the jobs
 check that each library is used fairly. A library is imported only when a job needs it, ours included.
 """
 
+import gzip
 import io
+import json
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from itertools import islice
@@ -67,6 +70,8 @@ def _n_ids(who: str, tokenizer: Any, texts: list[str]) -> int:
     "Encode `texts` in the quickest way that the library has."
     if who == "tokie":
         return len(tokenizer.encode_batch_flat(texts, add_special_tokens=False)[0])
+    if who == "snaptokens":
+        return len(tokenizer.encode_batch_flat(texts)[0]) // 4
     if who in ("tokenizers", "fastokens"):
         batch = tokenizer.encode_batch(texts, add_special_tokens=False)
     elif who == "tiktoken":
@@ -94,6 +99,9 @@ def train(who: str, path: Path, folder: Path, size: int = 32_000, pattern: str =
         peer = import_module(who)
         return len(peer.train_bpe(peer.TextFileSource([str(path)], separator=END.encode()), size, [END])[0])
 
+    def gigabpe() -> int:
+        return len(import_module(who).train_bpe([str(path)], vocab_size=size, pretokenizer="bytelevel")[0])
+
     def rustbpe() -> int:
         peer = import_module(who).Tokenizer()
         peer.train_from_iterator(
@@ -101,7 +109,7 @@ def train(who: str, path: Path, folder: Path, size: int = 32_000, pattern: str =
         )
         return int(peer.vocab_size)
 
-    return {"obvious": obvious, "gigatoken": gigatoken, "rustbpe": rustbpe}.get(who, ours)
+    return {each.__name__: each for each in (obvious, gigatoken, gigabpe, rustbpe)}.get(who, ours)
 
 
 # SentencePiece's kind of vocabulary, from the lines of a file, with the settings of Llama's.
@@ -155,6 +163,38 @@ def encode(who: str, path: Path, folder: Path, model: str = "GPT-2.json", worker
     return lambda: sum(_n_ids(who, tokenizer, batch) for batch in iter(lambda: list(islice(rest, 512)), []))
 
 
+# A corpus as it is published: eight files of documents of up to 3,000 characters, in one of four forms. They
+# are written on first use, off the clock. Again only `bpe_nb` writes the ids to disk.
+def _shard_files(path: Path, folder: Path, form: str) -> list[str]:
+    files = [folder / f"{path.stem}-{number}.{form}" for number in range(8)]
+    if not files[-1].exists():
+        texts = [text[at : at + 3000] for text in documents(path) for at in range(0, len(text), 3000)]
+        for number, file in enumerate(files):
+            some = texts[len(texts) * number // 8 : len(texts) * (number + 1) // 8]
+            rows = [{"id": row, "text": text} for row, text in enumerate(some)]
+            if form == "parquet":
+                table = import_module("pyarrow").Table.from_pylist(rows)
+                import_module("pyarrow.parquet").write_table(table, file, 1000, compression="zstd")
+            else:
+                data = (END.join(some) if form == "txt" else "\n".join(map(json.dumps, rows))).encode()
+                file.write_bytes(gzip.compress(data, 4) if form.endswith(".gz") else data)
+    return [*map(str, files)]
+
+
+def shards(who: str, path: Path, folder: Path, form: str) -> Work:
+    tokenizer, files = _load(who, folder / "GPT-2.json"), _shard_files(path, folder, form)
+    if who == "bpe_nb":
+        shutil.rmtree(out := folder / "shards", ignore_errors=True)
+        options = {"separator": END} if form == "txt" else {}
+        return lambda: int(tokenizer.encode_files(files, out, **options).n_ids)
+    peer, awkward = import_module(who), import_module("awkward")
+    if form == "txt":
+        source = peer.TextFileSource(files, separator=END.encode())
+    else:
+        source = (peer.ParquetFileSource if form == "parquet" else peer.JsonlFileSource)(files)
+    return lambda: int(awkward.sum(awkward.num(tokenizer.encode_files(source))))
+
+
 # A whole script, which is timed from outside: it imports the library, loads a tokenizer and encodes a text.
 def script(who: str, path: Path, folder: Path, model: str) -> int:
     return _n_ids(who, _load(who, folder / model), [path.read_bytes().decode().replace(END, "\n")])
@@ -163,21 +203,42 @@ def script(who: str, path: Path, folder: Path, model: str) -> int:
 # An application has its text in memory. These jobs encode short lines one call at a time, encode a batch of
 # documents into lists, and decode, in long runs and line by line. The lines are encoded once beforehand, as
 # they would be in a server that has been running for a while, and then *other* lines are timed.
+def _calls_of(who: str, file: Path) -> tuple[Callable[[Any], Any], ...]:
+    "The library's way to encode a text, to encode a batch, and to decode, with lists of ids and `str`."
+    if who in ("bpe_nb", "tiktoken"):
+        ours = _load("bpe_nb", file)
+        tokenizer = ours.to_tiktoken() if who == "tiktoken" else ours
+        return tokenizer.encode, tokenizer.encode_batch, tokenizer.decode
+    peer = _load(who, file)
+    if who == "gigatoken":
+        return (
+            lambda text: peer.encode(text).tolist(),
+            peer.encode_batch_list,
+            lambda ids: peer.decode(ids).decode(),
+        )
+    return (
+        lambda text: peer.encode(text).ids,
+        lambda texts: [each.ids for each in peer.encode_batch(texts)],
+        peer.decode,
+    )
+
+
 def calls(who: str, path: Path, folder: Path, call: str) -> Work:
     with open(path, encoding="utf-8", newline="") as file:
         batch = file.read(20_000_000).split(END)
-    tokenizer = _load("bpe_nb", folder / "GPT-2.json")
-    tokenizer = tokenizer.to_tiktoken() if who == "tiktoken" else tokenizer
+    encode, encode_batch, decode = _calls_of(who, folder / "GPT-2.json")
+    if call == "encode_document":
+        return lambda: sum(len(encode(document)) for document in batch)
     if call == "encode_batch":
-        return lambda: sum(map(len, tokenizer.encode_batch(batch)))
+        return lambda: sum(map(len, encode_batch(batch)))
     if call == "decode":
-        all_ids = tokenizer.encode_batch(batch)
-        return lambda: sum(len(tokenizer.decode(ids)) for ids in all_ids)
+        all_ids = encode_batch(batch)
+        return lambda: sum(len(decode(ids)) for ids in all_ids)
     lines = [line for document in batch for line in document.splitlines() if 20 < len(line) < 100][:200_000]
-    earlier = [tokenizer.encode(line) for line in lines[::2]]
+    earlier = [encode(line) for line in lines[::2]]
     if call == "decode_line":
-        return lambda: sum(len(tokenizer.decode(ids)) for ids in earlier)
-    return lambda: sum(len(tokenizer.encode(line)) for line in lines[1::2])
+        return lambda: sum(len(decode(ids)) for ids in earlier)
+    return lambda: sum(len(encode(line)) for line in lines[1::2])
 
 
 # Learning 10,000 merges, and segmenting a file with them, beside subword-nmt.

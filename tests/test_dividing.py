@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 import bpe_nb
 from bpe_nb import Corpus, samples
+from bpe_nb._basics import lanes
 from bpe_nb._basics.checksums import joined_crc
 from bpe_nb._corpus import columns, dividing, json_rows, ranges
 from bpe_nb._corpus.rows import ReadingLog
@@ -151,6 +152,26 @@ def test_separators_wherever_the_ranges_end(separator, ending):
     Path("a.txt").write_bytes((runs + ending).encode())
     Path("b.txt").write_bytes(b"")
     check("?.txt", shard_bytes=10**6, separator=separator)
+
+
+def test_many_workers_write_several_parts_at_once(monkeypatch):
+    for number in range(4):
+        write(f"{number}.jsonl.gz", DOCUMENTS[number::4])
+    check("?.jsonl.gz", workers=8, shard_bytes=9000)
+    meeting, write_part = threading.Barrier(2), shards.write_part
+    monkeypatch.setattr(shards, "write_part", lambda *given: (meeting.wait(60), write_part(*given))[1])
+    assert len(T.encode_files("?.jsonl.gz", "again", workers=8, shard_bytes=9000)) == len(DOCUMENTS)
+
+
+def test_later_lanes_wait_once_their_results_fill_the_memory_allowed(monkeypatch):
+    monkeypatch.setattr(lanes, "_AHEAD_BYTES", 100_000)
+    made = []
+    results = lanes.in_lanes(
+        lambda item: made.append(item) or bytes(50_000), [range(200), range(200, 400)], 2
+    )
+    for n_taken, _ in enumerate(results, 1):
+        assert len(made) <= n_taken + 12
+    assert sorted(made) == list(range(400))
 
 
 def test_a_folder_of_every_kind_and_of_odd_files():

@@ -15,6 +15,7 @@ from processes import linux_only, posix_only, python
 
 import bpe_nb
 from bpe_nb import Corpus, Tokenizer, samples
+from bpe_nb._basics import pools
 from bpe_nb._corpus import json_rows
 from bpe_nb._engine import pipeline
 from bpe_nb._engine.spans import N_REREAD
@@ -42,7 +43,11 @@ tokenizers = [bpe_nb.load(model, engine="compiled") for _ in range(200)]
 assert len({{each.count((text * 9)[:{n_bytes}]) for each in tokenizers}}) == 1
 print(resident_mib() - before)
 """
-    assert int(python(RESIDENT + code).stdout) < 300
+    # With this setting, glibc gives each large array fresh pages, which count only once they are written.
+    assert int(python(RESIDENT + code, MALLOC_MMAP_THRESHOLD_="131072").stdout) < 300
+    # Left to itself it may reuse old pages, so the idle workspaces can count in full, up to their cap.
+    cap = 2 * pools.IDLE_BYTES_PER_CORE >> 20 if n_bytes > 100 else 0
+    assert int(python(RESIDENT + code).stdout) < 300 + cap
 
 
 @linux_only

@@ -221,7 +221,19 @@ def test_tiktokens_names_and_two_names_for_one_id(harmony, scratch):
         ours.export("exported", "huggingface")
 
 
-def test_an_unreachable_tiktoken_is_a_quick_clear_error(monkeypatch):
+def test_an_openai_name_is_loaded_from_the_cache_the_second_time(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(tiktoken, "get_encoding", lambda name: OURS.to_tiktoken())
+    monkeypatch.setattr("bpe_nb._formats.reloading.WORTH_KEEPING", 0)
+    first = bpe_nb.load("gpt-4o")
+    monkeypatch.setattr(tiktoken, "get_encoding", lambda name: 1 / 0)
+    assert bpe_nb.load("gpt-4o") == first
+    with pytest.raises(ConnectionError):
+        bpe_nb.load("gpt-4")
+
+
+def test_an_unreachable_tiktoken_is_a_quick_clear_error(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     never = threading.Event()
     monkeypatch.setattr(objects, "PATIENCE_SECONDS", 0.1)
     for get_encoding in (lambda name: never.wait(9), lambda name: 1 / 0):
@@ -259,7 +271,8 @@ def test_shards_made_before_settings_were_kept_are_still_this_models(folder, scr
     assert loaded.decode_file("tokens", "back.txt") == 8 and not recwarn
 
 
-def test_every_name_that_tiktoken_knows_is_handed_to_it(monkeypatch, scratch):
+def test_every_name_that_tiktoken_knows_is_handed_to_it(monkeypatch, scratch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     asked, small = [], OURS.to_tiktoken()
     monkeypatch.setattr(tiktoken, "get_encoding", lambda name: asked.append(name) or small)
     prefixed = [f"{prefix}:org::1" for prefix in tiktoken.model.MODEL_PREFIX_TO_ENCODING]

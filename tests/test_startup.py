@@ -275,23 +275,14 @@ print("numba" in sys.modules)
     assert python(code).stdout == "False\n"
 
 
-def test_small_calls_leave_the_compiling_to_another_process(tmp_path):
+def test_small_calls_compile_once_they_add_up_to_a_large_job(tmp_path):
     code = """
-import sys, time, bpe_nb
-tokenizer, deadline = bpe_nb.Tokenizer({0: b"a", 1: b"b"}, []), time.monotonic() + 200
-while tokenizer._decoder.switch.final is None and time.monotonic() < deadline:
+import bpe_nb
+tokenizer = bpe_nb.Tokenizer({0: b"a", 1: b"b"}, [])
+for _ in range(100):
     assert tokenizer.decode([0, 1] * 20_000) == "ab" * 20_000
-    time.sleep(0.01)
-print(tokenizer._decoder.switch.final is not None, "numba" in sys.modules)
+print(type(tokenizer._decoder.switch.final.__self__).__name__)
 """
     done = python(code, NUMBA_CACHE_DIR=tmp_path)
-    assert (done.stdout, done.stderr) == ("True False\n", "")
-
-
-def test_small_calls_with_nowhere_to_compile_say_so_once(tmp_path, monkeypatch):
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "file"))
-    tokenizer = bpe_nb.Tokenizer({0: b"a"}, [])
-    with pytest.warns(UserWarning, match="bpe-nb compile") as heard:
-        assert {len(tokenizer.decode([0] * 100_000)) for _ in range(50)} == {100_000}
-    assert len(heard) == 1
+    assert (done.stdout, done.stderr.count("\n")) == ("CompiledDecoder\n", 1)
+    assert "compiling the kernels" in done.stderr

@@ -224,7 +224,8 @@ def test_the_benchmark_runs_its_entrants_and_passes_over_a_missing_one(monkeypat
 
     Path("tiny.txt").write_text("low lower newest widest")
     entrants = benchmark._among("obvious", "plain", "no_such_peer", size=260)
-    rows = benchmark.run_contest(benchmark.Contest("example", "train", Path("tiny.txt"), entrants), Path(), 1)
+    contest = benchmark.Contest("example", "train", Path("tiny.txt").resolve(), entrants)
+    rows = benchmark.run_contest(contest, Path.cwd(), 1)
     assert [row["who"] for row in rows] == ["obvious", "plain"]
     for who in ("obvious", "plain"):
         assert benchmark.contestants.train(who, Path("tiny.txt"), Path(), size=260)() == 260

@@ -13,26 +13,29 @@ from itertools import chain, islice
 from threading import Condition, Thread
 from typing import Any, TypeVar
 
+from .pools import size_of
 from .running import resolve_workers
 
 # %% ../../nbs/internals/basics/lanes.ipynb #febcb258
 A = TypeVar("A")
 B = TypeVar("B")
 _END: Any = object()
-_AHEAD = 16  # results for each worker
+_AHEAD_BYTES = 16 << 20  # for each worker
+_RESULT_BYTES = 2000  # about what a `Future` takes
 
 
 class _Lane:
     def __init__(self, items: Iterable[Any]) -> None:
         self.items, self.results, self.is_free = iter(items), deque[Future[Any]](), True
+        self.n_bytes = 0  # in the finished results
 
 
 def _next_lane(lanes: deque[_Lane], n_workers: int) -> _Lane | None:
     if lanes and lanes[0].is_free and len(lanes[0].results) <= 2 * n_workers:
         return lanes[0]
-    if sum(len(lane.results) for lane in lanes) >= _AHEAD * n_workers:
+    if sum(lane.n_bytes for lane in lanes) >= _AHEAD_BYTES * n_workers:
         return None
-    return next((lane for lane in lanes if lane.is_free), None)
+    return next((lane for lane in islice(lanes, 1, None) if lane.is_free), None)
 
 # %% ../../nbs/internals/basics/lanes.ipynb #5ffcd15e
 class _Crew:
@@ -59,7 +62,11 @@ class _Crew:
                     with self.changed:
                         lane.is_free = True
                         self.changed.notify_all()
-                result.set_result(_END if item is _END else self.function(item))
+                value = _END if item is _END else self.function(item)
+                n_bytes = _RESULT_BYTES + size_of(value)
+                with self.changed:
+                    lane.n_bytes += n_bytes
+                result.set_result((value, n_bytes))
             except BaseException as error:
                 result.set_exception(error)
 
@@ -69,7 +76,11 @@ class _Crew:
             self.changed.wait_for(lambda: self.lanes[0].results)
             result = self.lanes[0].results.popleft()
             self.changed.notify_all()
-        return result.result()
+        value, n_bytes = result.result()
+        with self.changed:
+            self.lanes[0].n_bytes -= n_bytes
+            self.changed.notify_all()
+        return value
 
 # %% ../../nbs/internals/basics/lanes.ipynb #962527d5
 def in_lanes(function: Callable[[A], B], lanes: Iterable[Iterable[A]], workers: int | None) -> Iterator[B]:

@@ -26,7 +26,7 @@ from .parquet import columns_in, documents_in_values, open_table
 from .ranges import OnDisk, Range, Streamed, after_a_line, between_words, ranges
 from .reading import Reading, note_use, read_source, usual_format
 from .rows import ReadingLog
-from .sources import Source, read_bytes
+from .sources import Source, read_bytes, warn_of_growth
 from .tables import HEAD_BYTES
 from .text_files import numbered_lines, undecodable
 from .._engine.backends import WORTH_COMPILING, Backend, backend_for
@@ -151,6 +151,8 @@ def _lane_of_file(job: _Job, source: Source) -> Iterator[_Piece]:
         return
     for piece in pieces:
         yield _Piece(reader, piece, piece.n_stored)
+    if isinstance(content, OnDisk) and os.path.getsize(content.path) > content.status.st_size:
+        warn_of_growth(source)
 
 # %% ../../nbs/internals/corpus/dividing.ipynb #25a93556
 def _lane_of_groups(reader: _Reader, metadata: Any, groups: list[int]) -> Iterator[_Piece]:
@@ -209,11 +211,6 @@ def _mapped(
         else:
             reader.accept(n_documents)
             yield result
-    for source in sources:
-        if os.path.getsize(str(source.path)) > (source.size or 0) > BLOCK_BYTES:
-            job.log.warn_once(
-                "grew", f"{source.name} grew during the job, and what was added may be left out"
-            )
 
 # %% ../../nbs/internals/corpus/dividing.ipynb #f750acd1
 WORTH_DIVIDING, _LEAST_MEAN_BYTES = WORTH_COMPILING, BLOCK_BYTES // 4

@@ -92,6 +92,7 @@ RANGE_BYTES, _WINDOW_BYTES = BLOCK_BYTES, 1 << 13
 class Range(NamedTuple):
     read: Callable[[], bytes]
     start: int
+    nbytes: int  # at most; under this name `size_of` finds it
     n_stored: int  # its share of the file's size on the disk
     continues: bool  # it starts inside a document
     is_last: bool
@@ -116,5 +117,5 @@ def ranges(content: OnDisk | Streamed, rule: Rule) -> Iterator[Range]:
     while not is_last:
         stop, is_inside, is_last = _cut_after(start, content, rule)
         read, n_read = content.take(start, stop)
-        yield Range(read, start, n_read - n_reported, continues, is_last)
+        yield Range(read, start, stop - start, n_read - n_reported, continues, is_last)
         start, n_reported, continues = stop, n_read, is_inside

@@ -129,10 +129,10 @@ def count_compiled(
     "Counts of words and of special ids, in parts that add up to those of `blocks`."
     make = partial(_ThreadCounts, Pipeline(splitter))
 
-    def count_block(block: Block) -> tuple[list[Packed], list[int]]:
-        found = (own := take(free, make)).count(block)
+    def count_block(block: Block) -> tuple[tuple[Packed, ...], list[int]]:
+        full, found = (own := take(free, make)).count(block)
         free.append(own)
-        return found
+        return tuple(full), found
 
     free = [first := make()]
     arguments = first.sheet.spans, first.sheet.pipeline.scanner, first.table, first.batch

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['APART', 'SPILLED', 'LONG_WORD', 'Codebook', 'codebook_of', 'encode_characters', 'Cache', 'Output', 'Start',
-           'new_cache', 'size_of', 'Workspace', 'CompiledEncoder']
+           'new_cache', 'Workspace', 'CompiledEncoder']
 
 # %% ../../nbs/internals/engine/09_encoder.ipynb #3dc9526f
 import math
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._basics.lazy import cached_property
-from .._basics.pools import Pool, take
+from .._basics.pools import Pool, size_of, take
 from .._basics.running import in_threads
 from .finding import TokenTable, cut_tokens
 from .head_starts import HeadStarts, head_starts_of, unit_at
@@ -152,8 +152,8 @@ def _encode_word(data: Data, batch: Batch, k: int, book: Codebook, scratch: Scra
         return 1
     at, n_done, n, last_size = start, int64(0), int64(0), int64(1)
     while at < stop:
-        token, size = (int64(-1), int64(1)) if dropout else unit_at(book.heads, data, start, at, stop)
-        token = int64(book.byte_ids[data[at]]) if size == 1 else token
+        rank, size = (int64(-1), int64(1)) if dropout else unit_at(book.heads, data, start, at, stop)
+        token = int64(book.byte_ids[data[at]] if size == 1 else book.rules.new_ids[rank])
         if token < 0:
             return (
                 encode_characters(data, start, stop, book, scratch, out) if book.drops else ~int64(data[at])
@@ -319,11 +319,6 @@ def new_cache(n_slots: int) -> Cache:
     salt = int.from_bytes(os.urandom(7), "little")
     table = new_table(n_slots, 24 * n_slots, salt)
     return Cache(table, np.empty(32 * n_slots, np.uint8), np.zeros(1, np.int64))
-
-
-def size_of(value: object) -> int:
-    "The bytes of all the arrays in `value`, which may be a tuple of tuples."
-    return sum(map(size_of, value)) if isinstance(value, tuple) else getattr(value, "nbytes", 0)
 
 # %% ../../nbs/internals/engine/09_encoder.ipynb #345e1101
 class Workspace:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._basics.pools import Pool, take
-from .encoder import Codebook, codebook_of, encode_characters, size_of
+from .._basics.pools import Pool, size_of, take
+from .encoder import Codebook, codebook_of, encode_characters
 from .kernels import Array, bound, helper, kernel, load8, prefetch, run_kernel, store8
 from .merger import Scratch, new_scratch
 from .plain import token_sizes

@@ -88,7 +88,7 @@ def _key(paths: Sequence[Path], options: object, least: int) -> str | None:
     return None
 
 
-class _Changed(Exception):
+class _NotToBeKept(Exception):
     pass
 
 
@@ -104,11 +104,12 @@ def remembered(
     def make() -> Tables:
         (context := copy_context()).run(HEARD.set, heard := list[str]())
         loaded.append(context.run(load))
-        if _key(files(), options, least) != key:
-            raise _Changed
+        is_small = is_large and loaded[0].merge_ids.nbytes < WORTH_KEEPING  # so not what the name promised
+        if is_small or _key(files(), options, least) != key:
+            raise _NotToBeKept
         return _as_tables(loaded[0]) | {"warnings": heard}
 
-    with suppress(_Changed):
+    with suppress(_NotToBeKept):
         tables = prepared("model", key, make, _is_sound)
     if loaded:
         return loaded[0]

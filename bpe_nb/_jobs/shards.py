@@ -19,6 +19,7 @@ from hashlib import sha256
 from itertools import chain, groupby, zip_longest
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from threading import Lock
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -27,7 +28,7 @@ from .._basics.checksums import joined_crc
 from .._basics.fields import Json, parse_json
 from .._basics.limits import whole_number
 from .._basics.messages import naming
-from .._basics.running import Run
+from .._basics.running import Run, in_threads, resolve_workers
 from .._basics.writing import PathName, atomic_write, clear_leftovers, locked
 from .._corpus.corpus import Corpus, parts_of, stored_size, with_sources
 from .._corpus.reading import Reading, kind_of, report_reading
@@ -358,6 +359,9 @@ def _encode_on_cluster(client: Any, job: ShardJob, text: Iterable[Block]) -> Ite
     return chain.from_iterable(cluster_map(client, _encode_batch, job, batches(text)))
 
 # %% ../../nbs/internals/jobs/shards.ipynb #b578e967
+_WORKERS_FOR_A_PART = 4
+
+
 def _write_parts(
     job: ShardJob, parts: list[Corpus], run: Run, on_read: OnRead
 ) -> Iterator[tuple[list[Json], ReadingLog]]:
@@ -372,8 +376,22 @@ def _write_parts(
                 yield result
             return
         elsewhere = None if client is None else partial(_encode_on_cluster, client, job)
-        for number, part in enumerate(parts):
-            yield write_part(job, number, part, on_read, run.workers, elsewhere)
+        n_workers, are_files = resolve_workers(run.workers), None not in map(stored_size, parts)
+        n_at_once = (
+            max(min(len(parts), n_workers // _WORKERS_FOR_A_PART), 1) if are_files and not client else 1
+        )
+
+        def report_if_wanted(n_bytes: int) -> None:
+            os.stat(sign_of_life.name)
+            with reporting:
+                on_read(n_bytes)
+
+        def write(numbered: tuple[int, Corpus]) -> tuple[list[Json], ReadingLog]:
+            report = on_read if n_at_once == 1 else report_if_wanted
+            return write_part(job, *numbered, report, -(-n_workers // n_at_once), elsewhere)
+
+        reporting = Lock()
+        yield from in_threads(write, enumerate(parts), n_at_once)
 
 # %% ../../nbs/internals/jobs/shards.ipynb #90e6d1a1
 def _finish(job: ShardJob, shards: list[Json]) -> None:
