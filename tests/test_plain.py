@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import pytest
 import rustbpe
@@ -12,12 +12,16 @@ from hypothesis import strategies as st
 from pipelines import words_in
 
 from bpe_nb import samples
+from bpe_nb._basics.running import Run
 from bpe_nb._basics.utf8 import to_bytes
 from bpe_nb._engine import plain_merger, plain_trainer
 from bpe_nb._engine.plain import decode_bytes
 from bpe_nb._engine.plain_merger import merge_by_rank
-from bpe_nb._engine.plain_trainer import TIE_BREAKS, Merge, PlainTrainer, take_merges
+from bpe_nb._engine.plain_trainer import TIE_BREAKS, Merge, PlainTrainer
+from bpe_nb._jobs.learning import Goal, bare_bytes, learn_merges
+from bpe_nb._model.counts import WordCounts
 from bpe_nb._model.model import Model
+from bpe_nb._model.words import Packed
 from bpe_nb._text.added_tokens import Spellings
 from bpe_nb._text.regexes import PATTERNS, compile_pattern, cut_words
 from bpe_nb.stages import BYTE_TOKENS, count_pairs, merge_everywhere, split_bytes, split_special
@@ -47,7 +51,7 @@ def spelled(steps):
 
 
 def learn(counts, n_merges, **options):
-    return spelled(take_merges(PlainTrainer(as_ids(counts), **options), n_merges))
+    return spelled(list(islice(PlainTrainer(as_ids(counts), **options), n_merges)))
 
 
 def encode(data, ranks, pattern="gpt2"):
@@ -174,16 +178,19 @@ def test_other_starting_tokens_and_large_counts():
         (0, {}, 0, 3),
         (2, {}, 2, 1),
         (10**30, {}, 3, 0),
-        (9, {"until_saved": 0}, 0, 3),
-        (9, {"until_saved": 5}, 1, 2),
-        (9, {"until_saved": 6}, 2, 1),
+        (9, {"target_ratio": 12 / 12}, 0, 3),
+        (9, {"target_ratio": 12 / 7}, 1, 2),
+        (9, {"target_ratio": 12 / 6}, 2, 1),
         (9, {"min_frequency": 4}, 1, 1),
         (9, {"min_frequency": 3}, 2, 0),
     ],
 )
-def test_take_merges_pulls_no_more_than_it_needs(n_merges, options, n_taken, n_left):
-    steps = iter([Merge(0, 1, n, n) for n in (5, 3, 1)])
-    assert len(take_merges(steps, n_merges, **options)) == n_taken
+def test_the_driver_pulls_no_more_than_it_needs(n_merges, options, n_taken, n_left, monkeypatch):
+    steps = iter([Merge(n, n, n, n) for n in (5, 3, 1)])
+    monkeypatch.setattr(PlainTrainer, "__iter__", lambda _: steps)
+    counts = WordCounts(Packed.of([b"a" * 12], [1]), "gpt2", {})
+    goal = Goal(256 + n_merges, **options)
+    assert len(learn_merges(bare_bytes("gpt2"), counts, goal, Run("plain")).merges) == n_taken
     assert len(list(steps)) == n_left
 
 
@@ -243,7 +250,7 @@ def test_work_on_one_long_word_is_linear(word, monkeypatch):
 
     monkeypatch.setattr(plain_trainer, "Chain", CountingChain)
     monkeypatch.setattr(plain_merger, "Chain", CountingChain)
-    steps = take_merges(PlainTrainer({tuple(word): 1}), 1000)
+    steps = list(islice(PlainTrainer({tuple(word): 1}), 1000))
     vocab, merges = spelled(steps)
     ids = merge_by_rank(word, Model(vocab, merges).ranks)
     assert len(ids) == len(word) - sum(step.saved for step in steps)

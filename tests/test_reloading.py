@@ -95,4 +95,5 @@ def test_merges_in_bulk_are_those_of_each_token_alone():
         tokens = sorted({*BYTE_TOKENS, *made})
         rng.shuffle(tokens)
         ranks = {token: rank for rank, token in enumerate(tokens)}
-        assert last_merges(tokens) == [last_merge(token, ranks) for token in tokens if len(token) > 1]
+        found = [(tokens[left], tokens[right]) if left >= 0 else None for left, right in last_merges(tokens)]
+        assert found == [last_merge(token, ranks) if len(token) > 1 else None for token in tokens]

@@ -32,7 +32,7 @@ KERNELS_OF_JOB = {
     "lay out": (_STEPS := ["cut_tokens", "find_doubts", "respace", "split_spans"]),
     "count": ["_count", "_add_words", "_pack", *_STEPS],
     "add": ["_add_words", "_pack"],
-    "merge": ["_lay_out", "_link_symbol", "_make_merges"],
+    "merge": ["_list_neighbours", "_number_pairs", "_lay_out", "_make_merges"],
     "encode": ["_encode_spans", "_enter", "_add_words", "_pack", *_STEPS],
     "decode": ["_decode"],
     "segment": ["_segment", "_enter"],

@@ -9,6 +9,8 @@ __all__ = ['DONE', 'FULL', 'count_compiled']
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
+from math import inf
+from threading import Lock
 
 from .._basics.pools import take
 from .._basics.running import in_threads
@@ -39,7 +41,7 @@ from bpe_nb._engine.table import (
     next_batch,
     pack,
 )
-from .._model.words import Packed
+from .._model.words import Packed, joined
 from .._text.documents import Block
 from .._text.splitting import Splitter
 
@@ -80,6 +82,35 @@ def _count(spans: Spans, scanner: Scanner, table: Table, batch: Batch) -> int:
     return FULL
 
 # %% ../../nbs/internals/engine/05_counter.ipynb #0f6a0a32
+_N_PARTS = 16
+
+
+class _Total:
+    "Counts that many threads can add to at once."
+
+    def __init__(self) -> None:
+        self.tables = [new_table(8, 0, salt=1) for _ in range(_N_PARTS)]
+        self.locks = [Lock() for _ in range(_N_PARTS)]
+
+    def __len__(self) -> int:
+        return int(sum(table.used[N_WORDS] for table in self.tables))
+
+    def add(self, table: Table) -> None:
+        for part in range(_N_PARTS if table.used[N_WORDS] else 0):
+            words = pack(table, part, _N_PARTS)
+            with self.locks[part]:
+                self.tables[part] = add_words(self.tables[part], words)
+
+    def _take_part(self, part: int) -> Packed:
+        with self.locks[part]:
+            table, self.tables[part] = self.tables[part], new_table(8, 0, salt=1)
+        return pack(table)
+
+    def take(self, workers: int | None) -> Packed:
+        "The counts so far. The total starts again from nothing."
+        return joined(list(in_threads(self._take_part, range(_N_PARTS), workers)))
+
+# %% ../../nbs/internals/engine/05_counter.ipynb #9df4fa87
 _N_SLOTS = 1 << 19
 _LEAST_SLOTS = 8 * BATCH // 5  # just room for one batch
 
@@ -87,15 +118,16 @@ _LEAST_SLOTS = 8 * BATCH // 5  # just room for one batch
 class _ThreadCounts:
     "One thread's counts."
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, total: _Total) -> None:
+        self.total = total
         self.sheet, self.table, self.batch = Sheet(pipeline), new_table(_LEAST_SLOTS, 0), new_batch()
 
-    def count(self, block: Block) -> tuple[list[Packed], list[int]]:
-        "Count `block`. Returns the table's contents each time that it was full, and the added tokens."
+    def count(self, block: Block) -> list[int]:
+        "Count the words of `block`, and return the ids of its added tokens."
         self.sheet = self.sheet.filled(block, True)
-        spans, scanner, full = self.sheet.spans, self.sheet.pipeline.scanner, []
+        spans, scanner = self.sheet.spans, self.sheet.pipeline.scanner
         if len(self.table.slots) < min(len(block.data), _N_SLOTS):
-            full.append(pack(self.table))
+            self.total.add(self.table)
             self.table = new_table(min(2 * len(block.data), _N_SLOTS), 0)
         outcome = FULL
         while outcome != DONE and spans.state[N_SPANS]:
@@ -108,11 +140,12 @@ class _ThreadCounts:
                 self._split_slowly()
                 scanner = no_scanner()
             if outcome == FULL or self.table.used[N_TEXT] > 32 * _N_SLOTS:
-                full.append(pack(self.table))
+                self.total.add(self.table)
                 self.table.slots.fill(0)
                 self.table.used.fill(0)
         marks = spans.marks[: spans.state[N_SPANS]]
-        return full, marks[marks >= 0].tolist()
+        found: list[int] = marks[marks >= 0].tolist()
+        return found
 
     def _split_slowly(self) -> None:
         "Make a span of each word, and set the batch's place to the first that it has not counted."
@@ -122,31 +155,33 @@ class _ThreadCounts:
         self.batch.place[[AT, START]] = n_counted
         spans.state[N_REREAD] = 0
 
-# %% ../../nbs/internals/engine/05_counter.ipynb #520b2429
+# %% ../../nbs/internals/engine/05_counter.ipynb #cbbd4efe
 def count_compiled(
     blocks: Iterable[Block], splitter: Splitter, workers: int | None, max_words: float
 ) -> Iterator[tuple[Packed, Counter[int]]]:
     "Counts of words and of special ids, in parts that add up to those of `blocks`."
-    make = partial(_ThreadCounts, Pipeline(splitter))
+    total, marks = _Total(), Counter[int]()
+    make = partial(_ThreadCounts, Pipeline(splitter), total)
 
-    def count_block(block: Block) -> tuple[tuple[Packed, ...], list[int]]:
-        full, found = (own := take(free, make)).count(block)
+    def count_block(block: Block) -> list[int]:
+        own = take(free, make)
+        found = own.count(block)
         free.append(own)
-        return tuple(full), found
+        return found
 
     free = [first := make()]
     arguments = first.sheet.spans, first.sheet.pipeline.scanner, first.table, first.batch
     bound(_count, *arguments)  # Any compiling happens here, where Ctrl-C can stop it.
     del first, arguments
-    total, marks = new_table(8, 0), Counter[int]()
-    for full, found in in_threads(count_block, blocks, workers):
+    for found in in_threads(count_block, blocks, workers):
         marks.update(found)
-        for words in full:
-            total = add_words(total, words)
-        if total.used[N_WORDS] > max_words:
-            yield pack(total), marks
-            total, marks = new_table(8, 0), Counter()
-    total = total if total.used[N_WORDS] or not free else free.pop().table
-    while free:
-        total = add_words(total, pack(free.pop().table))
-    yield pack(total), marks
+        if max_words < inf and len(total) > max_words:
+            yield total.take(workers), marks
+            marks = Counter()
+    if len(free) == 1 and not len(total):
+        yield pack(free.pop().table), marks
+        return
+    tables = (free.pop().table for _ in range(len(free)))  # Each is let go once it is added.
+    for _ in in_threads(total.add, tables, workers):
+        pass
+    yield total.take(workers), marks

@@ -32,16 +32,23 @@ class Index(NamedTuple):
 
 # %% ../../nbs/internals/engine/06_pairs.ipynb #ad78dc4a
 @helper
-def _note(index: Index, at: int, left: int, right: int, latest: int, first_new: int) -> int:
-    "Count the pair `(left, right)` at the cell `at`. Its number is `latest`, if that is from this round."
+def _one_more_place(index: Index, left: int, right: int, latest: int, first_new: int) -> int:
+    "Reserve a place for `(left, right)`, and return its number: `latest`, if that is from this round."
     number = latest
     if number < first_new:
         number = index.used[N_PAIRS]
         index.used[N_PAIRS] += 1
         born = index.pairs[number]
         born["count"], born["n_places"], born["left"], born["right"] = 0, 0, left, right
-    index.pairs[number]["count"] += index.cells[at]["weight"]
     index.pairs[number]["n_places"] += 1
+    return number
+
+
+@helper
+def _note(index: Index, at: int, left: int, right: int, latest: int, first_new: int) -> int:
+    "Count the pair `(left, right)` at the cell `at`, and return its number."
+    number = _one_more_place(index, left, right, latest, first_new)
+    index.pairs[number]["count"] += index.cells[at]["weight"]
     index.cells[at]["pair"] = number
     index.noted[index.used[N_NOTED], 0], index.noted[index.used[N_NOTED], 1] = at, number
     index.used[N_NOTED] += 1
@@ -49,37 +56,56 @@ def _note(index: Index, at: int, left: int, right: int, latest: int, first_new: 
 
 # %% ../../nbs/internals/engine/06_pairs.ipynb #dc33b76b
 @helper
-def _file_places(index: Index, first_new: int) -> None:
+def _give_slices(index: Index, token: int, first_new: int) -> None:
+    "Record that the pairs from `first_new` on were born with `token`, and give each an empty slice."
+    index.tokens[token]["first_born"] = first_new
+    index.tokens[token]["n_born"] = index.used[N_PAIRS] - first_new
     for number in range(first_new, index.used[N_PAIRS]):
         pair = index.pairs[number]
         pair["first"] = index.used[N_PLACES]
         index.used[N_PLACES] += pair["n_places"]
         pair["n_places"] = 0
-    for k in range(index.used[N_NOTED]):
-        pair = index.pairs[index.noted[k, 1]]
-        index.places[pair["first"] + pair["n_places"]] = index.noted[k, 0]
-        pair["n_places"] += 1
-    index.used[N_NOTED] = 0
+
+
+@helper
+def _file_place(index: Index, at: int, number: int) -> None:
+    pair = index.pairs[number]
+    index.places[pair["first"] + pair["n_places"]] = at
+    pair["n_places"] += 1
 
 # %% ../../nbs/internals/engine/06_pairs.ipynb #a3c00991
 _AHEAD = 16
 
 
 @helper
-def link(index: Index, token: int, places: Array, both_sides: bool) -> None:
-    "Enter the pairs that start with `token` at these `places`, and perhaps those that end with it."
-    cells, tokens, first_new = index.cells, index.tokens, index.used[N_PAIRS]
-    for k in range(len(places)):
-        prefetch(cells, places[min(k + _AHEAD, len(places) - 1)])
+def _prefetch_round(cells: Array, places: Array, k: int, width: int) -> None:
+    "Ask for the cells round a token of this `width` at `places[k]`, if there is such a place."
+    if k < len(places):
         at = int64(places[k])
-        left, right = cells[at - 1]["token"], cells[at + tokens[token]["width"]]["token"]
-        if both_sides and left != GAP and left != token:
+        prefetch(cells, at - 4)
+        prefetch(cells, at)
+        prefetch(cells, at + (width + 1) // 2)
+        prefetch(cells, at + width)
+
+# %% ../../nbs/internals/engine/06_pairs.ipynb #76723c5f
+@helper
+def link(index: Index, token: int, places: Array) -> None:
+    "Enter the pairs that start or end with `token` at these `places`."
+    cells, tokens, first_new = index.cells, index.tokens, index.used[N_PAIRS]
+    width = tokens[token]["width"]
+    index.used[N_NOTED] = 0
+    for k in range(len(places)):
+        _prefetch_round(cells, places, k + _AHEAD, width)
+        at = int64(places[k])
+        left, right = cells[at - 1]["token"], cells[at + width]["token"]
+        if left != GAP and left != token:
             before = at - tokens[left]["width"]
             tokens[left]["as_left"] = _note(index, before, left, token, tokens[left]["as_left"], first_new)
         if right != GAP:
             tokens[right]["as_right"] = _note(index, at, token, right, tokens[right]["as_right"], first_new)
-    tokens[token]["first_born"], tokens[token]["n_born"] = first_new, index.used[N_PAIRS] - first_new
-    _file_places(index, first_new)
+    _give_slices(index, token, first_new)
+    for k in range(index.used[N_NOTED]):
+        _file_place(index, index.noted[k, 0], index.noted[k, 1])
 
 # %% ../../nbs/internals/engine/06_pairs.ipynb #d3e80936
 @helper
@@ -99,8 +125,10 @@ def merge_everywhere(index: Index, number: int) -> int:
     tokens[new]["width"], tokens[new]["as_left"], tokens[new]["as_right"] = width, NO_PAIR, NO_PAIR
     index.used[N_TOKENS] += 1
     places, n_merged, saved = index.places[pair["first"] : pair["first"] + pair["n_places"]], 0, 0
+    for k in range(min(len(places), _AHEAD)):  # Most merges have only a few places.
+        _prefetch_round(cells, places, k, width)
     for k in range(len(places)):
-        prefetch(cells, places[min(k + _AHEAD, len(places) - 1)])
+        _prefetch_round(cells, places, k + _AHEAD, width)
         at = int64(places[k])
         if cells[at]["pair"] != number:
             continue
@@ -110,7 +138,7 @@ def merge_everywhere(index: Index, number: int) -> int:
         _withdraw(index, at + left_width)
         cells[at]["token"] = cells[at + width - 1]["token"] = new
         places[n_merged], n_merged, saved = at, n_merged + 1, saved + cells[at]["weight"]
-    link(index, new, places[:n_merged], True)
+    link(index, new, places[:n_merged])
     return saved
 
 # %% ../../nbs/internals/engine/06_pairs.ipynb #2c8ecacd
@@ -126,22 +154,44 @@ def number_of(index: Index, left: int, right: int) -> int:
 
 # %% ../../nbs/internals/engine/06_pairs.ipynb #15f93b98
 @kernel
-def _lay_out(words: Words, cells: Array, by_symbol: Array, next_free: Array) -> None:
-    at = start = 0
+def _list_neighbours(words: Words, lists: Array, next_item: Array) -> None:
+    start = 0
+    for end in words.ends:
+        for i in range(start, end):
+            symbol = words.symbols[i]
+            lists[next_item[symbol]] = words.symbols[i + 1] if i + 1 < end else GAP
+            next_item[symbol] += 1
+        start = end
+
+# %% ../../nbs/internals/engine/06_pairs.ipynb #3019d9a5
+@kernel
+def _number_pairs(index: Index, symbol: int, neighbours: Array) -> None:
+    first_new = index.used[N_PAIRS]
+    for k in range(len(neighbours)):
+        right = neighbours[k]
+        if right != GAP:  # A GAP stays, and then reads as NO_PAIR.
+            number = _one_more_place(index, symbol, right, index.tokens[right]["as_right"], first_new)
+            neighbours[k] = index.tokens[right]["as_right"] = number
+    _give_slices(index, symbol, first_new)
+
+
+@kernel
+def _lay_out(index: Index, words: Words, lists: Array, next_item: Array) -> None:
+    cells, at, start = index.cells, 0, 0
     cells[0]["token"], cells[0]["pair"] = GAP, NO_PAIR
     for k in range(len(words.ends)):
         for symbol in words.symbols[start : words.ends[k]]:
             at += 1
-            cells[at]["token"], cells[at]["pair"], cells[at]["weight"] = symbol, NO_PAIR, words.counts[k]
-            by_symbol[next_free[symbol]] = at
-            next_free[symbol] += 1
+            number = lists[next_item[symbol]]
+            next_item[symbol] += 1
+            cells[at]["token"], cells[at]["pair"], cells[at]["weight"] = symbol, number, words.counts[k]
         at, start = at + 1, words.ends[k]
         cells[at]["token"], cells[at]["pair"] = GAP, NO_PAIR
-
-
-@kernel
-def _link_symbol(index: Index, symbol: int, places: Array) -> None:
-    link(index, symbol, places, False)
+    for at in range(len(cells)):
+        number = cells[at]["pair"]
+        if number != NO_PAIR:
+            index.pairs[number]["count"] += cells[at]["weight"]
+            _file_place(index, at, number)
 
 # %% ../../nbs/internals/engine/06_pairs.ipynb #125ccf36
 def make_room(index: Index, n_tokens: int) -> Index:
@@ -154,19 +204,22 @@ def make_room(index: Index, n_tokens: int) -> Index:
 def new_index(words: Words, n_tokens: int) -> Index:
     "The index of `words`, whose symbols are ids below `n_tokens`."
     n = len(words.symbols)
-    cells, by_symbol = np.empty(n + len(words.ends) + 1, CELL), np.empty(n, np.int32)
     words = Words(np.array(words.symbols, np.int32), np.array(words.ends), np.array(words.counts))
+    index = Index(
+        cells=np.empty(n + len(words.ends) + 1, CELL),
+        pairs=np.empty(n // 2, PAIR),
+        tokens=np.full(n_tokens, np.array((1, NO_PAIR, NO_PAIR, 0, 0), TOKEN)),
+        places=np.empty(3 * n, np.int32),
+        noted=np.empty((n, 2), np.int32),
+        used=np.array([n_tokens, 0, 0, 0], np.int64),
+    )
     sizes = np.zeros(n_tokens, np.int64)
     np.add.at(sizes, words.symbols, 1)
-    next_free = sizes.cumsum() - sizes
-    _lay_out(words, cells, by_symbol, next_free)
-    del words
-    tokens = np.full(n_tokens, np.array((1, NO_PAIR, NO_PAIR, 0, 0), TOKEN))
-    places, noted = np.empty(3 * n, np.int32), np.empty((n, 2), np.int32)
-    index = Index(
-        cells, np.empty(n // 2, PAIR), tokens, places, noted, np.array([n_tokens, 0, 0, 0], np.int64)
-    )
+    starts = sizes.cumsum() - sizes
+    lists = index.places[n : 2 * n]  # The first pairs leave this part free, so we borrow it.
+    _list_neighbours(words, lists, starts.copy())
     for symbol in np.flatnonzero(sizes).tolist():
         index = make_room(index, 0)
-        _link_symbol(index, symbol, by_symbol[next_free[symbol] - sizes[symbol] : next_free[symbol]])
+        _number_pairs(index, symbol, lists[starts[symbol] : starts[symbol] + sizes[symbol]])
+    _lay_out(index, words, lists, starts)
     return index

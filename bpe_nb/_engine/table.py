@@ -200,30 +200,37 @@ def _add_words(table: Table, data: bytes, ends: Array, values: Array) -> None:
 
 
 @kernel
-def _pack(table: Table, data: Array, ends: Array, values: Array) -> int:
-    n = at = 0
-    for slot in range(len(table.slots)):
-        low, high = table.slots[slot, LOW], table.slots[slot, HIGH]
+def _pack(table: Table, part: int, n_parts: int, out: Packed) -> int:
+    "Write the words of one part to `out`, and return how many."
+    n_slots, n, at = len(table.slots), 0, 0
+    first, last = part * n_slots // n_parts, (part + 1) * n_slots // n_parts
+    for step in range(first, first + n_slots):
+        slot = table.slots[step if step < n_slots else step - n_slots]
+        low, high = slot[LOW], slot[HIGH]
+        if high == 0 and step > last:
+            break
+        if high == 0 or scaled(mix(low ^ table.salt, min(high, LONG)), n_parts) != part:
+            continue
         if high >= IN_TEXT:
             for i in range(low >> 32):
-                data[at + i] = table.text[high - IN_TEXT + i]
+                out.data[at + i] = table.text[high - IN_TEXT + i]
             at += low >> 32
-        elif high:
-            store8(data, at, low)
-            store8(data, at + 8, high)
+        else:
+            store8(out.data, at, low)
+            store8(out.data, at + 8, high)
             at += high >> 56
-        if high:
-            ends[n], values[n] = at, table.slots[slot, VALUE]
-            n += 1
-    return at
+        out.ends[n], out.counts[n] = at, slot[VALUE]
+        n += 1
+    return n
 
 # %% ../../nbs/internals/engine/04_table.ipynb #1b84dac6
-def pack(table: Table) -> Packed:
-    "The words in `table` with their values, in no useful order."
+def pack(table: Table, part: int = 0, n_parts: int = 1) -> Packed:
+    "The words in `table`, or in one part of it, with their values and in no useful order."
     n_words, n_text = table.used
     data = np.empty(15 * n_words + n_text + 16, np.uint8)
     ends, values = np.empty(n_words, np.int64), np.empty(n_words, np.int64)
-    return Packed(data[: _pack(table, data, ends, values)], ends, values)
+    n = _pack(table, part, n_parts, Packed(data, ends, values))
+    return Packed(data[: ends[n - 1] if n else 0], ends[:n], values[:n])
 
 
 def add_words(table: Table, words: Packed) -> Table:
@@ -232,7 +239,7 @@ def add_words(table: Table, words: Packed) -> Table:
         return table
     n_words = int(table.used[N_WORDS]) + len(words.ends)
     if 8 * n_words > 7 * len(table.slots):  # if all were new, which is rare
-        table = add_words(new_table(2 * n_words + 8, 0), pack(table))
+        table = add_words(new_table(2 * n_words + 8, 0, table.salt), pack(table))
     table = table._replace(text=with_room(table.text, table.used[N_TEXT], len(words.data)))
     _add_words(
         table,

@@ -8,13 +8,14 @@ __all__ = ['COUNT', 'NUMBER', 'SIZE', 'FLOOR', 'LONGEST', 'ASKS', 'PROPOSED', 'F
 
 # %% ../../nbs/internals/engine/07_trainer.ipynb #b5c3fcc8
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from .kernels import Array, bound, helper, int64, kernel, with_room
 from .pairs import N_PAIRS, N_TOKENS, Index, make_room, merge_everywhere, new_index, number_of
-from .plain_trainer import TIE_BREAKS, Merge, Permits
+from .plain_trainer import TIE_BREAKS, Batch, Merge, Permits
 from .._model.words import Words
 
 # %% ../../nbs/internals/engine/07_trainer.ipynb #09a62adb
@@ -227,6 +228,9 @@ class CompiledTrainer:
             self._run(len(some), True)
         return self.state[SAVED]
 
-    def __iter__(self) -> Iterator[Merge]:
+    def batches(self) -> Iterator[Batch]:
         while n := self._choose(len(self.out)):
-            yield from map(Merge._make, self.out[:n].tolist())
+            yield self.out[:n].tolist()
+
+    def __iter__(self) -> Iterator[Merge]:
+        return map(Merge._make, chain.from_iterable(self.batches()))

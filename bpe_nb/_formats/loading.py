@@ -26,7 +26,7 @@ from .huggingface import read_huggingface
 from .huggingface_pieces import has_pieces, read_pieces, with_exact_tokens
 from .native import FORMAT, read_model, write_model
 from .objects import encoding_named, files_that_define, is_openai_name, model_of_object
-from .ranks import RANK_LINE, model_of_ranks, published_model, read_ranks, recognise
+from .ranks import RANK_LINE, model_of_ranks, published_model, read_and_recognise
 from .reloading import remembered
 from .sentencepiece import is_sentencepiece, read_sentencepiece
 from .settings import BESIDE, TEMPLATES, config_in, warn_if_renumbered, with_config
@@ -143,8 +143,8 @@ def _split_for(pattern: str) -> Split:
 
 
 def _from_ranks(text: str, pattern: str | None) -> Model:
-    ranks = read_ranks(text)
-    if known := recognise(ranks):
+    ranks, known = read_and_recognise(text)
+    if known:
         return published_model(ranks, known, _as_ours(pattern or known.pattern))
     if pattern is None:
         raise ValueError(

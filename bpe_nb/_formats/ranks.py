@@ -4,14 +4,14 @@
 
 # %% auto #0
 __all__ = ['RANK_LINE', 'read_ranks', 'write_ranks', 'last_merge', 'last_merges', 'model_of_ranks', 'Known', 'published_model',
-           'recognise', 'refuse_extra_steps', 'check_joins', 'checked_ranks', 'to_tiktoken']
+           'read_and_recognise', 'refuse_extra_steps', 'check_joins', 'checked_ranks', 'to_tiktoken']
 
 # %% ../../nbs/internals/formats/ranks.ipynb #85d309dd
 import re
 from base64 import b64decode, b64encode
+from binascii import a2b_base64
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from hashlib import sha256
 from heapq import heapify, heappop, heappush
 from itertools import count, pairwise
@@ -25,12 +25,11 @@ from .._basics.lazy import import_extra
 from .._basics.unicode import characters
 from .._basics.utf8 import to_bytes
 from .._model.alphabets import Pieces
-from .._model.model import Model, Template, with_special_tokens
+from .._model.model import Model, Template, declared, with_merge_ids
 from .._model.words import Packed
 from .._text.dialects import translate
 from .._text.patterns import NAMED, may_cut, regex_of
 from .._text.splitting import Split
-from ..stages.counting import Pair
 from ..stages.text import BYTE_TOKENS
 
 # %% ../../nbs/internals/formats/ranks.ipynb #8acc1294
@@ -61,10 +60,8 @@ def read_ranks(text: str) -> dict[bytes, int]:
 
 def write_ranks(ranks: Mapping[bytes, int]) -> bytes:
     "The content of a rank file."
-    return b"".join(
-        b"%s %d\n" % (b64encode(token) or b"=", ranks[token])
-        for token in sorted(ranks, key=ranks.__getitem__)
-    )
+    in_order = sorted(ranks, key=ranks.__getitem__)
+    return b"".join(b"%s %d\n" % (b64encode(token) or b"=", ranks[token]) for token in in_order)
 
 # %% ../../nbs/internals/formats/ranks.ipynb #c733be42
 def last_merge(token: AnyStr, ranks: Mapping[AnyStr, int]) -> tuple[AnyStr, AnyStr] | None:
@@ -88,59 +85,73 @@ def last_merge(token: AnyStr, ranks: Mapping[AnyStr, int]) -> tuple[AnyStr, AnyS
 
 # %% ../../nbs/internals/formats/ranks.ipynb #fc36b5ea
 def _merged_to_two(
-    rows: NDArray[np.int64], pairs: NDArray[np.int64], made: NDArray[np.int64]
+    rows: NDArray[np.int32], found: NDArray[np.int32], pairs: NDArray[np.int64], made: NDArray[np.int32]
 ) -> tuple[Any, Any]:
-    "Merge each row by the sorted `pairs`. Returns the rows that get down to two parts, and their numbers."
+    """Merge each row by the sorted `pairs`. Returns the rows that get down to two parts, and their numbers.
+
+    `found` has the token that each two neighbours would make, or `made[-1]` if they make none.
+    """
 
     def joined(left: Any, right: Any) -> Any:
-        at = np.searchsorted(pairs, wanted := left << 32 | right)
-        return np.where(pairs[at] == wanted, made[at], made[-1])
+        wanted = left.astype(np.int64) << 32 | right
+        order = wanted.argsort()  # In order, the search is several times as quick.
+        at, tokens = pairs.searchsorted(wanted[order]), np.empty_like(left)
+        tokens[order] = np.where(pairs[at] == wanted[order], made[at], made[-1])
+        return tokens
 
-    numbers, found = np.arange(len(rows)), joined(rows[:, :-1], rows[:, 1:])
-    while (width := rows.shape[1] - 1) > 1:
-        goes_on = found.min(axis=1) < made[-1]
-        numbers, rows, found = numbers[goes_on], rows[goes_on], found[goes_on]
+    goes_on = np.ones(len(rows), bool)
+    for width in range(rows.shape[1] - 1, 1, -1):
         each, at = np.arange(len(rows)), found.argmin(axis=1)
-        rows[each, at + 1] = found[each, at]
-        stays = np.arange(width + 1) != at[:, None]
-        rows, found = rows[stays].reshape(-1, width), found[stays[:, :-1]].reshape(-1, width - 1)
-        for place in (np.maximum(at - 1, 0), np.minimum(at, width - 2)):
-            found[each, place] = joined(rows[each, place], rows[each, place + 1])
-    return rows, numbers
+        best, is_before = found[each, at], np.arange(width) < at[:, None]
+        goes_on &= best < made[-1]
+        rows = np.where(is_before, rows[:, :-1], rows[:, 1:])
+        found = np.where(is_before[:, :-1], found[:, :-1], found[:, 1:])
+        rows[each, at] = best
+        for place in (at - 1, at) if width > 2 else ():
+            some = np.flatnonzero((place >= 0) & (place < width - 1))
+            found[some, place[some]] = joined(rows[some, place[some]], rows[some, place[some] + 1])
+    return rows[goes_on], np.flatnonzero(goes_on)
 
 
-def last_merges(tokens: Sequence[bytes]) -> list[Pair | None]:
-    "The `last_merge` of each token that has two bytes or more, where they are in order of rank."
+def last_merges(tokens: Sequence[bytes]) -> NDArray[np.int64]:
+    "For `tokens` in order of rank: the places of the two parts of each one's `last_merge`, or -1 twice."
     ranks, packed = dict(zip(tokens, count())), Packed.of(tokens, ())
-    sizes, byte_ranks = (
-        np.diff(packed.ends, prepend=0),
-        np.array([ranks.get(byte, -1) for byte in BYTE_TOKENS]),
-    )
+    sizes = np.diff(packed.ends, prepend=0)
+    byte_ranks = np.array([ranks.get(byte, -1) for byte in BYTE_TOKENS], np.int32)
     longest = 32 if byte_ranks.min() >= 0 else 0
-    pairs, made, parts = np.array([2**62]), np.array([len(tokens)]), np.full((len(tokens), 2), -1)
+    pairs, made = np.array([2**62]), np.array([len(tokens)], np.int32)
+    parts, of_two_bytes = np.full((len(tokens), 2), -1), np.full((256, 256), len(tokens), np.int32)
     for size in range(2, longest + 1):
-        these = np.flatnonzero(sizes == size)
-        rows = byte_ranks[packed.data[packed.ends[these, None] + np.arange(-size, 0)]]
-        rows, numbers = _merged_to_two(rows, pairs, made)
+        these = np.flatnonzero(sizes == size).astype(np.int32)
+        spelled = packed.data[packed.ends[these, None] + np.arange(-size, 0)]
+        neighbours = spelled[:, :-1], spelled[:, 1:]
+        if size == 2:
+            of_two_bytes[neighbours] = these[:, None]
+        rows, numbers = _merged_to_two(byte_ranks[spelled], of_two_bytes[neighbours], pairs, made)
         parts[these[numbers]] = rows
-        order = np.argsort(pairs := np.append(pairs, rows[:, 0] << 32 | rows[:, 1]), kind="stable")
+        pairs = np.append(pairs, rows[:, 0].astype(np.int64) << 32 | rows[:, 1])
+        order = pairs.argsort(kind="stable")
         pairs, made = pairs[order], np.append(made, these[numbers])[order]
-    return [
-        (tokens[left], tokens[right])
-        if left >= 0
-        else last_merge(token, ranks)
-        if len(token) > longest
-        else None
-        for token, left, right in zip(tokens, *parts.T.tolist())
-        if len(token) > 1
-    ]
+    for place in np.flatnonzero(sizes > max(longest, 1)).tolist():
+        if merge := last_merge(tokens[place], ranks):
+            parts[place] = ranks[merge[0]], ranks[merge[1]]
+    return parts
 
 # %% ../../nbs/internals/formats/ranks.ipynb #386f5c63
-def model_of_ranks(ranks: Mapping[bytes, int], pattern: str | None) -> Model:
-    "The model that gives the ids that tiktoken gives with these ranks."
-    vocab = {rank: token for token, rank in ranks.items()}
-    merges = last_merges([vocab[rank] for rank in sorted(vocab)])
-    return Model(vocab, list(filter(None, merges)), splits=(Split(pattern),), whole_words=None in merges)
+def model_of_ranks(
+    ranks: Mapping[bytes, int],
+    pattern: str | None,
+    special_tokens: Mapping[str, int] | None = None,
+    **more: Any,
+) -> Model:
+    "The model that gives the ids that tiktoken gives with these ranks. `more` is for `Model`."
+    tokens = sorted(ranks, key=ranks.__getitem__)
+    ids, parts = sorted(ranks.values()), last_merges(tokens)
+    made = np.flatnonzero(parts[:, 0] >= 0)
+    whole_words = any(len(tokens[place]) > 1 for place in np.flatnonzero(parts[:, 0] < 0))
+    vocab, added = declared(dict(zip(ids, tokens)), (), special_tokens)
+    model = Model(vocab, (), added_tokens=added, splits=(Split(pattern),), whole_words=whole_words, **more)
+    return with_merge_ids(model, np.array(ids, np.int64)[np.column_stack([parts[made], made])])
 
 # %% ../../nbs/internals/formats/ranks.ipynb #20c05a00
 class Known(NamedTuple):
@@ -197,14 +208,18 @@ _KNOWN = {
 
 # %% ../../nbs/internals/formats/ranks.ipynb #e2848203
 def published_model(ranks: Mapping[bytes, int], known: Known, pattern: str | None) -> Model:
-    model = with_special_tokens(model_of_ranks(ranks, pattern), known.special_tokens)
     roles = {"bos_token": "<|begin_of_text|>", "eos_token": "<|end_of_text|>"}
-    return replace(model, template=Template((roles["bos_token"],)), settings=roles) if known.frames else model
+    more = {"template": Template((roles["bos_token"],)), "settings": roles} if known.frames else {}
+    return model_of_ranks(ranks, pattern, known.special_tokens, **more)
 
 
-def recognise(ranks: Mapping[bytes, int]) -> Known | None:
-    "What goes with these ranks, if they are those of a well-known file."
-    return _KNOWN.get(sha256(write_ranks(ranks)).hexdigest())
+def read_and_recognise(text: str) -> tuple[dict[bytes, int], Known | None]:
+    "The ranks in a rank file, and what goes with them if they are those of a well-known one."
+    if known := _KNOWN.get(sha256(to_bytes(text)).hexdigest()):  # Then no line needs checking.
+        fields = text.split()
+        return dict(zip(map(a2b_base64, fields[0::2]), map(int, fields[1::2]))), known
+    ranks = read_ranks(text)
+    return ranks, _KNOWN.get(sha256(write_ranks(ranks)).hexdigest())
 
 # %% ../../nbs/internals/formats/ranks.ipynb #859150f1
 if TYPE_CHECKING:

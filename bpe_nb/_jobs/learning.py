@@ -9,6 +9,7 @@ __all__ = ['Rule', 'Report', 'Language', 'Goal', 'tokens_to_save', 'words_under'
 # %% ../../nbs/internals/jobs/learning.ipynb #14fbe014
 import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
@@ -26,7 +27,7 @@ from .._basics.messages import warn_caller
 from .._basics.running import Run
 from .._engine.backends import backend_for
 from .._engine.fairness import Contender, fair_merges
-from .._engine.plain_trainer import Merge, Permits, take_merges, tie_key
+from .._engine.plain_trainer import Batch, Permits, tie_key
 from .encoding import Encoder
 from .._model.alphabets import Pieces
 from .._model.counts import WordCounts
@@ -79,10 +80,10 @@ def _n_tokens(counts: WordCounts, words: Words) -> int:
     return int(np.diff(words.ends, prepend=0) @ words.counts) + sum(counts.special_counts.values())
 
 
-def tokens_to_save(counts: WordCounts, words: Words, ratio: float | None) -> int | None:
+def tokens_to_save(counts: WordCounts, words: Words, ratio: float | None) -> float:
     "How many ids must go before the counted text, whose words are now `words`, has `ratio` bytes per token."
     if ratio is None:
-        return None
+        return math.inf
     n_bytes, n_tokens = counts.n_bytes, _n_tokens(counts, words)
     most = int(min(n_bytes / ratio, n_tokens))
     while most < n_tokens and n_bytes / (most + 1) >= ratio:
@@ -124,9 +125,9 @@ def _permits(model: Model, tokens: list[bytes], rule: Rule | None) -> Permits | 
     return permits if rules else None
 
 
-def _merges(
+def _batches(
     model: Model, words: Words, goal: Goal, engine: str, permits: Permits | None, report: Report
-) -> Iterable[Merge]:
+) -> Iterable[Batch]:
     backend = backend_for(engine, "merge", 4 * len(words.symbols))
     printed, ids = [*map(model.alphabet.printed, model.vocab.values())], np.array(list(model.vocab))
 
@@ -141,9 +142,10 @@ def _merges(
         return Contender(language.name, trainer(training), trainer(parallel), *sizes)
 
     if not goal.languages:
-        return cast(Iterable[Merge], trainer(words))
+        return cast(Iterable[Batch], trainer(words).batches())
     whole = None if goal.target_ratio is None else trainer(words)
-    return fair_merges([*map(contender, goal.languages)], goal.min_frequency, report, whole)
+    merges = fair_merges([*map(contender, goal.languages)], goal.min_frequency, report, whole)
+    return ([merge] for merge in merges)
 
 
 def _steps(
@@ -154,15 +156,19 @@ def _steps(
     engine: str,
     rule: Rule | None,
     report: Report,
-) -> Iterator[tuple[Pair, Merge]]:
-    parts = {part for merge in model.merges for part in merge}
+) -> Iterator[tuple[Pair, bytes, int, int]]:
+    "For each merge: its pair, the token that it makes, the pair's frequency and the tokens saved."
+    parts = set(chain.from_iterable(model.merges))
     while True:
         tokens, made = list(model.vocab.values()), list[Pair]()
-        for step in _merges(model, words, goal, engine, _permits(model, tokens, rule), report):
-            made.append(pair := (tokens[step.left], tokens[step.right]))
-            tokens.append(pair[0] + pair[1])
-            yield pair, step
-            if tokens[-1] in parts:
+        batches = _batches(model, words, goal, engine, _permits(model, tokens, rule), report)
+        for left, right, frequency, saved in chain.from_iterable(batches):
+            pair = tokens[left], tokens[right]
+            token = pair[0] + pair[1]
+            made.append(pair)
+            tokens.append(token)
+            yield pair, token, frequency, saved
+            if token in parts:
                 break
         else:
             return
@@ -189,45 +195,39 @@ def learn_merges(
     model: Model, counts: WordCounts, goal: Goal, run: Run, n_reserved: int = 0, rule: Rule | None = None
 ) -> Learned:
     "The merges that take `model` to `goal`, with only such tokens as `rule` allows."
-    words, known, size = (
-        words_under(model, counts.packed, run.engine),
-        spellings_in(model),
-        len(model.vocab) + n_reserved,
-    )
-    merges, ends, events = list[Pair](), [0], dict[tuple[str, str], int]()
+    words, known = words_under(model, counts.packed, run.engine), spellings_in(model)
+    size = len(model.vocab) + n_reserved
+    n_wanted, n_made = goal.vocab_size - size, 0
+    to_save = tokens_to_save(counts, words, goal.target_ratio)
+    n_long_bytes = sum(len(token) for token in model.vocab.values() if len(token) > LONG_TOKEN)
+    merges, n_kept, events = list[Pair](), 0, dict[tuple[str, str], int]()
+    steps = _steps(model, counts, words, goal, run.engine, rule, lambda *key: events.setdefault(key, n_made))
     ran_into: Any = None
-
-    def new_tokens() -> Iterator[Merge]:
-        nonlocal ran_into
-        n_long = sum(len(token) for token in model.vocab.values() if len(token) > LONG_TOKEN)
-        steps = _steps(
-            model,
-            counts,
-            words,
-            goal,
-            run.engine,
-            rule,
-            lambda *event: events.setdefault(event, len(ends) - 1),
-        )
-        for pair, step in steps:
-            merges.append(pair)
-            if (token := pair[0] + pair[1]) not in known:
-                if len(token) > LONG_TOKEN and (n_long := n_long + len(token)) > MAX_LONG_TOKEN_BYTES:
-                    ran_into = "the limit"
-                    return
-                ends.append(len(merges))
-                yield step
-        ran_into = "the last pair"
-
-    n_wanted, to_save = goal.vocab_size - size, tokens_to_save(counts, words, goal.target_ratio)
     with run.bar("Merging", n_wanted, " merges") as shown:
-        taken = take_merges(
-            shown.watch(new_tokens()), n_wanted, min_frequency=goal.min_frequency, until_saved=to_save
-        )
-    pairs = "pairs" + " that are frequent enough" * (goal.min_frequency > 1)
-    for (name, event), n_made in events.items():
-        warn_caller(_EVENTS[event].format(name=name, size=size + n_made, pairs=pairs))
-    return Learned(merges[: ends[len(taken)]], size + len(taken), ran_into)
+        while n_made < n_wanted and to_save > 0:
+            step = next(steps, None)
+            if step is None:
+                ran_into = "the last pair"
+                break
+            pair, token, frequency, saved = step
+            merges.append(pair)
+            if token in known:
+                continue
+            if len(token) > LONG_TOKEN:
+                n_long_bytes += len(token)
+                if n_long_bytes > MAX_LONG_TOKEN_BYTES:
+                    ran_into = "the limit"
+                    break
+            if frequency < goal.min_frequency:
+                break
+            n_made, n_kept, to_save = n_made + 1, len(merges), to_save - saved
+            if n_made % 64 == 0:
+                shown.update(64)
+        shown.update(n_made % 64)
+    pairs = "pairs" if goal.min_frequency <= 1 else "pairs that are frequent enough"
+    for (name, event), n_before in events.items():
+        warn_caller(_EVENTS[event].format(name=name, size=size + n_before, pairs=pairs))
+    return Learned(merges[:n_kept], size + n_made, ran_into)
 
 # %% ../../nbs/internals/jobs/learning.ipynb #4dbdb513
 def limit_reached() -> str:

@@ -4,11 +4,14 @@
 
 # %% auto #0
 __all__ = ['K', 'V', 'Ranks', 'SpecialTokens', 'FrozenDict', 'FrozenList', 'Template', 'Model', 'id_of_token', 'declared',
-           'warn_if_ordinary', 'with_special_tokens', 'chat_templates', 'renamed', 'spellings_in', 'with_merges']
+           'warn_if_ordinary', 'with_special_tokens', 'chat_templates', 'renamed', 'spellings_in', 'with_merges',
+           'with_merge_ids']
 
 # %% ../../nbs/internals/model/model.ipynb #432277a0
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from itertools import chain
+from operator import add
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
@@ -60,10 +63,12 @@ def _checked_vocab(vocab: Mapping[int, bytes]) -> FrozenDict[int, bytes]:
     for i in (min(vocab), max(vocab)):
         if not 0 <= i <= MAX_ID:
             raise ValueError(f"id {i} is out of range: ids run from 0 to {MAX_ID:,}")
-    for i, token in vocab.items():
-        if not isinstance(token, bytes):
-            raise TypeError(f"the token with id {i} must be bytes, not {token!r:.60}")
-    return FrozenDict(sorted(vocab.items()))
+    if {*map(type, vocab.values())} != {bytes}:
+        for i, token in vocab.items():
+            if not isinstance(token, bytes):
+                raise TypeError(f"the token with id {i} must be bytes, not {token!r:.60}")
+    is_in_order = list(vocab) == sorted(vocab)
+    return FrozenDict(vocab if is_in_order else sorted(vocab.items()))
 
 
 def _checked_added(tokens: Sequence[AddedToken], vocab: Mapping[int, bytes]) -> tuple[AddedToken, ...]:
@@ -86,23 +91,32 @@ def _checked_added(tokens: Sequence[AddedToken], vocab: Mapping[int, bytes]) -> 
 
 # %% ../../nbs/internals/model/model.ipynb #249d56e9
 def _ordinary(vocab: Mapping[int, bytes], parts: list[bytes], reserved: set[int]) -> dict[bytes, int]:
-    ids: dict[bytes, int] = {}
-    for i, token in vocab.items():
-        if i not in reserved and ids.setdefault(token, i) != i:
-            raise ValueError(f"the token {token!r:.60} has two ids, {ids[token]} and {i}")
+    free = dict(vocab)
+    for i in reserved:
+        del free[i]
+    ids = dict(zip(free.values(), free))
+    if len(ids) < len(free):
+        i, token = next((i, token) for i, token in free.items() if ids[token] != i)
+        raise ValueError(f"the token {token!r:.60} has two ids, {i} and {ids[token]}")
     needed = {vocab[i] for i in reserved}.intersection(parts)
     return {vocab[i]: i for i in sorted(reserved) if vocab[i] in needed or len(vocab[i]) == 1} | ids
 
 # %% ../../nbs/internals/model/model.ipynb #b2218967
+def _check_number(n_merges: int) -> None:
+    if n_merges > MAX_MERGES:
+        raise ValueError(f"there are {n_merges:,} merges, and the limit is {MAX_MERGES:,}")
+
+
 def _parts(merges: Sequence[Any]) -> list[bytes]:
-    if len(merges) > MAX_MERGES:
-        raise ValueError(f"there are {len(merges):,} merges, and the limit is {MAX_MERGES:,}")
-    parts: list[bytes] = []
-    for number, merge in enumerate(merges):
-        left, right = merge if len(merge) == 2 else (None, None)
-        if not (isinstance(left, bytes) and isinstance(right, bytes) and left and right):
-            raise ValueError(f"merge {number} must be two non-empty byte strings, not {merge!r:.80}")
-        parts += left, right, left + right
+    _check_number(len(merges))
+    halves = list(chain.from_iterable(merges))
+    if not ({*map(len, merges)} <= {2} and {*map(type, halves)} <= {bytes} and all(halves)):
+        for number, merge in enumerate(merges):
+            if len(merge) != 2 or not all(isinstance(half, bytes) and half for half in merge):
+                raise ValueError(f"merge {number} must be two non-empty byte strings, not {merge!r:.80}")
+    parts = [b""] * (3 * len(merges))
+    parts[0::3], parts[1::3] = halves[0::2], halves[1::2]
+    parts[2::3] = map(add, halves[0::2], halves[1::2])
     return parts
 
 
@@ -274,10 +288,11 @@ def declared(
     moved = {
         t.id for t in old.values() if may_move and t.special and (t.text in given or t.id in given.values())
     }
-    whole = {i: token for i, token in _checked_vocab(vocab).items() if i not in moved}
-    known = {token: i for i, token in whole.items()} | {
-        t.text.encode(): t.id for t in old.values() if t.id in whole
-    }
+    whole = dict(_checked_vocab(vocab))
+    for i in moved:
+        del whole[i]
+    known = dict(zip(whole.values(), whole))
+    known |= {token.text.encode(): token.id for token in old.values() if token.id in whole}
     free, new = max(whole) + 1, {}
     for text in texts:
         if (id_ := given.get(text, known.get(text.encode()))) is None:
@@ -393,3 +408,14 @@ def with_merges(
         {**model.vocab, **dict(enumerate(new, model.max_id + 1))}, model.added_tokens, special
     )
     return replace(model, vocab=vocab, merges=[*model.merges, *merges], added_tokens=added)
+
+# %% ../../nbs/internals/model/model.ipynb #85acd08f
+def with_merge_ids(model: Model, merge_ids: NDArray[np.int64]) -> Model:
+    "`model` with these merges in place of its own. Each row has the ids of two tokens, and of their join."
+    _check_number(len(merge_ids))
+    if not np.isin(merge_ids, model.ordinary_ids).all():
+        raise ValueError("a merge needs a token that is not an ordinary one")
+    kept = {part.name: getattr(model, part.name) for part in fields(model) if part.name != "merges"}
+    new = Model.__new__(Model)
+    vars(new).update(kept, merge_ids=merge_ids, ordinary_ids=model.ordinary_ids)
+    return new
