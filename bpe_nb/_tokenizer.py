@@ -145,22 +145,6 @@ class Tokenizer:
 
     # Encoding
 
-    def _encode(
-        self, text: Text, special: bool, dropout: float | None, seed: int | None, template: bool
-    ) -> list[int]:
-        try:
-            data = text.encode() if type(text) is str else to_bytes(text)
-        except UnicodeEncodeError:
-            data = to_bytes(text)
-        short = self._encoder.short
-        ids = short(data, special) if short and dropout is None and seed is None else None
-        if ids is None:
-            ids = self._encoder.encode_text(data, special, sampler_for(dropout, seed))
-        if template:
-            before, after = self._model.template_ids()
-            return before + ids + after
-        return ids
-
     def encode(
         self,
         text: Text,
@@ -176,7 +160,18 @@ class Tokenizer:
         `dropout` is the chance of passing over each merge; the same `seed` gives the same ids.
         `template` adds the tokens that a loaded tokenizer puts around a text, such as `<s>` and `</s>`.
         """
-        return self._encode(text, not ordinary, dropout, seed, template)
+        try:
+            data = text.encode() if type(text) is str else to_bytes(text)
+        except UnicodeEncodeError:
+            data = to_bytes(text)
+        short = self._encoder.short
+        ids = short(data, not ordinary) if short and dropout is None and seed is None else None
+        if ids is None:
+            ids = self._encoder.encode_text(data, not ordinary, sampler_for(dropout, seed))
+        if template:
+            before, after = self._model.template_ids()
+            return before + ids + after
+        return ids
 
     def encode_ordinary(
         self, text: Text, *, dropout: float | None = None, seed: int | None = None, template: bool = False
@@ -185,7 +180,7 @@ class Tokenizer:
 
         So no special id comes out, unless an ordinary token was declared special and has one id for both.
         """
-        return self._encode(text, False, dropout, seed, template)
+        return self.encode(text, ordinary=True, dropout=dropout, seed=seed, template=template)
 
     def count(self, text: Text, *, ordinary: bool = False) -> int:
         "`len(encode(text))`, without making the list."
