@@ -55,9 +55,12 @@ docs: $(VENV)/installed
 	$(IN_VENV) nbdev_docs
 
 # The library is installed from a wheel, as users have it, with its kernels built in.
-bench: .venv-bench/installed
+# transformers needs an older `tokenizers` than the one that we race, so it is timed in the other environment.
+bench: .venv-bench/installed $(VENV)/installed
 	.venv-bench/bin/python -m pip install --quiet --force-reinstall --no-deps .
 	.venv-bench/bin/python scripts/benchmark.py $(CORPORA) --out nbs/internals/engine/speed.json
+	$(VENV)/bin/python scripts/benchmark.py $(CORPORA) --only transformers \
+		--out nbs/internals/engine/speed_transformers.json
 
 study: $(VENV)/installed
 	$(VENV)/bin/python scripts/study.py

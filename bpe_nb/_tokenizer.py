@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from operator import index
 from typing import Any, AnyStr, Literal, NoReturn, cast, overload
 
@@ -15,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ._basics.fields import parse_json
 from ._basics.interface import UNSET, offered_by, suggesting_options
-from ._basics.lazy import IMPORTING, cached_property
+from ._basics.lazy import IMPORTING, cached_property, import_extra
 from ._basics.messages import warn_unused
 from ._basics.running import Run, resolve_workers
 from ._basics.utf8 import Text, to_bytes
@@ -28,6 +29,7 @@ from ._formats.exporting import export_model
 from ._formats.loading import load_model, save_model
 from ._formats.native import read_model, write_model
 from ._formats.ranks import to_tiktoken
+from ._formats.settings import chat_template_of, roles_of
 from ._jobs.counting import GREATEST
 from ._jobs.encoding import Decoder, Encoder, by_document
 from ._jobs.learning import Goal
@@ -35,9 +37,10 @@ from ._jobs.mixing import Mix
 from ._jobs.offsets import chunks, cut, offsets
 from ._jobs.shard_folders import TokenFiles
 from ._jobs.shards import encode_files
-from ._jobs.token_files import decode_file, encode_file, for_validation, id_format, layout_for
+from ._jobs.token_files import decode_file, encode_file, for_validation, framed, framing_for, id_format
 from ._model.alphabets import Pieces
 from bpe_nb._model.model import (
+    FrozenDict,
     FrozenList,
     Model,
     declared,
@@ -118,6 +121,19 @@ class Tokenizer:
         return cast(dict[str, int], self._model.special_tokens)
 
     @property
+    def roles(self) -> dict[str, str]:
+        """What the special tokens are for, such as `{"eos_token": "<|endoftext|>"}`. Read-only.
+
+        Roles come from the files that a tokenizer was loaded from; `export` can give it others.
+        """
+        return cast(dict[str, str], FrozenDict(roles_of(self._model)))
+
+    @property
+    def chat_template(self) -> str | dict[str, str] | None:
+        "The Jinja chat template that the tokenizer was loaded with, or several by name, or None."
+        return chat_template_of(self._model)
+
+    @property
     def pattern(self) -> str | None:
         "The name or regex by which text is split into words; of several, the last."
         return self._model.pattern
@@ -182,9 +198,13 @@ class Tokenizer:
         """
         return self.encode(text, ordinary=True, dropout=dropout, seed=seed, template=template)
 
-    def count(self, text: Text, *, ordinary: bool = False) -> int:
+    def count(self, text: Text, *, ordinary: bool = False, template: bool = False) -> int:
         "`len(encode(text))`, without making the list."
-        return self._encoder.count(to_bytes(text), not ordinary)
+        n_ids = self._encoder.count(to_bytes(text), not ordinary)
+        if template:
+            before, after = self._model.template_ids()
+            return len(before) + n_ids + len(after)
+        return n_ids
 
     @overload
     def encode_batch(
@@ -193,6 +213,7 @@ class Tokenizer:
         *,
         numpy: Literal[False] = False,
         ordinary: bool = False,
+        template: bool = False,
         workers: int | None = None,
     ) -> list[list[int]]: ...
     @overload
@@ -202,6 +223,7 @@ class Tokenizer:
         *,
         numpy: Literal[True],
         ordinary: bool = False,
+        template: bool = False,
         workers: int | None = None,
     ) -> list[NDArray[Any]]: ...
     def encode_batch(
@@ -210,6 +232,7 @@ class Tokenizer:
         *,
         numpy: bool = False,
         ordinary: bool = False,
+        template: bool = False,
         workers: int | None = None,
     ) -> list[Any]:
         """The ids of each text, using `workers` threads (default: all cores).
@@ -218,8 +241,10 @@ class Tokenizer:
         """
         if isinstance(texts, str | bytes | bytearray | memoryview):
             raise TypeError("encode_batch takes an iterable of texts; for one text, use encode")
-        chunks, workers = Documents.of(texts).chunks(), resolve_workers(workers)
-        encoded = self._encoder.encode_chunks(chunks, not ordinary, None, workers)
+        framing = framing_for(self._encoder, None, None, ordinary, template)
+        text = blocks(Documents.of(texts).chunks(), self._encoder.cutter(not ordinary))
+        step = partial(framed, framing)
+        encoded = self._encoder.encode_blocks(text, not ordinary, None, resolve_workers(workers), step)
         return by_document(encoded, numpy)
 
     def encode_iterable(self, chunks: Iterable[Text], *, ordinary: bool = False) -> Iterator[int]:
@@ -229,21 +254,26 @@ class Tokenizer:
 
     # Decoding, and places in the text
 
-    def decode_bytes(self, ids: Iterable[int], *, skip_special: bool = False) -> bytes:
+    def decode_bytes(
+        self, ids: Iterable[int], *, skip_special: bool = False, skip_unknown: bool = False
+    ) -> bytes:
         """The tokens of `ids`, joined. An unknown id is a `ValueError`.
 
-        `skip_special` leaves the special tokens out.
+        `skip_special` leaves the special tokens out. `skip_unknown` leaves out the ids that are not in the
+        vocabulary, which a model with a padded embedding table can produce.
         A SentencePiece-style model takes off the space that it put before the text.
         """
-        return self._decoder.decode(self._decoder.without_special(ids) if skip_special else ids)
+        return self._decoder.decode(self._decoder.without(ids, skip_special, skip_unknown))
 
-    def decode(self, ids: Iterable[int], *, skip_special: bool = False) -> str:
+    def decode(self, ids: Iterable[int], *, skip_special: bool = False, skip_unknown: bool = False) -> str:
         "Like `decode_bytes`, as text. Broken UTF-8 becomes U+FFFD."
-        return self._decoder.text(self._decoder.without_special(ids) if skip_special else ids)
+        if skip_special or skip_unknown:
+            ids = self._decoder.without(ids, skip_special, skip_unknown)
+        return self._decoder.text(ids)
 
-    def decoder(self, *, skip_special: bool = False) -> StreamDecoder:
+    def decoder(self, *, skip_special: bool = False, skip_unknown: bool = False) -> StreamDecoder:
         "A decoder for ids that arrive one by one: `feed` returns whole characters only, and `flush` ends it."
-        return StreamDecoder(self, skip_special=skip_special)
+        return StreamDecoder(self, skip_special=skip_special, skip_unknown=skip_unknown)
 
     def offsets(
         self, text: Text, unit: Literal["char", "byte"] = "char", *, ordinary: bool = False
@@ -251,9 +281,19 @@ class Tokenizer:
         "The start and end in `text` of each id of `encode(text)`, in characters or in bytes."
         return offsets(self._encoder, text, unit, not ordinary)
 
-    def cut(self, text: AnyStr, max_tokens: int, *, ordinary: bool = False) -> AnyStr:
-        "The start of `text`, cut between characters so that it encodes to at most `max_tokens` ids."
-        return cut(self._encoder, text, max_tokens, not ordinary)
+    def cut(
+        self,
+        text: AnyStr,
+        max_tokens: int,
+        *,
+        keep: Literal["start", "end"] = "start",
+        ordinary: bool = False,
+    ) -> AnyStr:
+        """The start of `text`, cut between characters so that it encodes to at most `max_tokens` ids.
+
+        `keep="end"` gives the end of `text` instead, as for the history of a chat.
+        """
+        return cut(self._encoder, text, max_tokens, not ordinary, keep)
 
     def chunks(self, text: AnyStr, max_tokens: int, *, ordinary: bool = False) -> list[AnyStr]:
         "Parts that join up to `text`, each cut as by `cut`."
@@ -274,6 +314,8 @@ class Tokenizer:
         eos_token: str | None = None,
         pad_token: str | None = None,
         unk_token: str | None = None,
+        add_bos_token: bool | None = None,
+        add_eos_token: bool | None = None,
         chat_template: str | None = None,
         model_max_length: int | None = None,
     ) -> None:
@@ -282,19 +324,31 @@ class Tokenizer:
         `format` is "huggingface" or "gpt2" (a folder), or "tiktoken" or "sentencepiece" (a file).
         A folder gets the roles, chat template and other settings that the tokenizer was loaded with.
         The other options add to those, or replace them. A role must name a special token.
+        `add_bos_token` and `add_eos_token` say whether transformers puts those tokens round each text.
         """
-        roles = {
+        settings = {
             "bos_token": bos_token,
             "eos_token": eos_token,
             "pad_token": pad_token,
             "unk_token": unk_token,
+            "add_bos_token": add_bos_token,
+            "add_eos_token": add_eos_token,
+            "chat_template": chat_template,
+            "model_max_length": model_max_length,
         }
-        export_model(
-            self._model,
-            path,
-            format,
-            {**roles, "chat_template": chat_template, "model_max_length": model_max_length},
-        )
+        export_model(self._model, path, format, settings)
+
+    def to_transformers(self, accelerated: bool = False) -> Any:
+        """A transformers tokenizer with the same ids, roles and chat template.
+
+        With `accelerated`, plain calls on a text or a batch run on this library's engine, and transformers
+        does the others. The results are the same. Their `word_ids` and `char_to_token` are worked out when
+        first asked for, so those are lost if the result is pickled or the tokenizer is changed before then.
+        """
+        import_extra("transformers", "to_transformers", "transformers", "transformers")
+        with IMPORTING:
+            from bpe_nb._under_transformers import to_transformers
+        return to_transformers(self, accelerated)
 
     def to_tiktoken(self) -> Any:
         "A `tiktoken.Encoding` that gives the same ids."
@@ -306,6 +360,7 @@ class Tokenizer:
         path: Paths | Corpus | Mapping[str, Paths | Corpus],
         out: PathName,
         *,
+        layout: Literal["megatron", "llmc"] | None = None,
         dtype: DTypeLike | None = None,
         start_of_document: int | str | None = None,
         end_of_document: int | str | None = None,
@@ -331,6 +386,8 @@ class Tokenizer:
         - `path`, and the options from `format` on, are as for `Corpus`; "raw" takes the bytes as stored.
           Named sources, as for `train_files`, are written one after another.
         - `out` ends in .npy (NumPy), .bin (bare little-endian ids) or .txt (decimal, a line per document).
+        - `layout` makes a .bin file that a trainer reads as it is: "megatron" writes an .idx file beside it,
+          and "llmc" gives it the header of llm.c and modded-nanogpt.
         - `dtype` is by default uint16 where every id fits, else uint32.
         - `start_of_document` and `end_of_document` are each an id, or the text of a special token, to write
           before or after every document.
@@ -339,13 +396,15 @@ class Tokenizer:
         - `ordinary`, `template`, `dropout` and `seed` are as for `encode`; `workers` and `progress` as for
           `train`.
         """
-        suffix, run = id_format(out), Run(self._engine, workers, progress)
+        form = id_format(out, layout)
+        run = Run(self._engine, workers, progress)
         corpora, seed = corpora_and_seed(path, locals(), is_random=(dropout, validation) != (None, None))
-        layout = layout_for(self._encoder, dtype, end_of_document, ordinary, template, start_of_document)
-        if dtype is not None and suffix == ".txt":
+        framing = framing_for(self._encoder, dtype, end_of_document, ordinary, template, start_of_document)
+        if dtype is not None and form == ".txt":
             warn_unused("dtype", "the ids are written in decimal, and not to a .bin or .npy file")
         sampler = None if dropout is None else sampler_for(dropout, seed)
-        return encode_file(corpora, out, for_validation(layout, validation, seed, corpora), sampler, run)
+        framing = for_validation(framing, validation, seed, corpora)
+        return encode_file(corpora, out, framing, sampler, run, layout)
 
     def decode_file(
         self,
@@ -354,14 +413,16 @@ class Tokenizer:
         *,
         dtype: DTypeLike | None = None,
         skip_special: bool = False,
+        skip_unknown: bool = False,
         progress: bool | None = None,
     ) -> int:
         """Write the bytes that the ids in `path` stand for to the file `out`, and return their number.
 
         `path` is what `encode_file` or `encode_files` wrote. A .bin file does not record its `dtype`:
-        give it if it was not the default. `skip_special` is as for `decode`.
+        give it if it was not the default. `skip_special` and `skip_unknown` are as for `decode`.
         """
-        return decode_file(self._model, path, out, dtype, Run(self._engine, progress=progress), skip_special)
+        run = Run(self._engine, progress=progress)
+        return decode_file(self._model, path, out, dtype, run, skip_special, skip_unknown)
 
     @suggesting_options
     def encode_files(
@@ -371,6 +432,7 @@ class Tokenizer:
         *,
         shard_bytes: int = 1 << 28,
         suffix: str = ".bin",
+        layout: Literal["megatron", "llmc"] | None = None,
         dtype: DTypeLike | None = None,
         start_of_document: int | str | None = None,
         end_of_document: int | str | None = None,
@@ -403,9 +465,9 @@ class Tokenizer:
         """
         corpora, seed = corpora_and_seed(paths, locals(), is_random=validation is not None)
         run = Run(self._engine, workers, progress, client)
-        layout = layout_for(self._encoder, dtype, end_of_document, ordinary, template, start_of_document)
-        layout = for_validation(layout, validation, seed, corpora)
-        return encode_files(corpora, folder, layout, shard_bytes, suffix, run)
+        framing = framing_for(self._encoder, dtype, end_of_document, ordinary, template, start_of_document)
+        framing = for_validation(framing, validation, seed, corpora)
+        return encode_files(corpora, folder, framing, shard_bytes, suffix, run, layout)
 
     # New vocabularies from old
 
@@ -556,23 +618,25 @@ class StreamDecoder:
     What `feed` returns, followed by what `flush` returns, joins into `decode` of all the ids.
     """
 
-    _at_start, _skips = True, False
+    # An older pickle lacks some of these, so the class holds their defaults.
+    _at_start = True
+    _skips = False  # special tokens
+    _skips_unknown = False
 
-    def __init__(self, tokenizer: Tokenizer, *, skip_special: bool = False) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, *, skip_special: bool = False, skip_unknown: bool = False
+    ) -> None:
+        self._tokenizer = tokenizer
         self._skips = skip_special
-        self._tokenizer, self._utf8 = (
-            tokenizer,
-            codecs.getincrementaldecoder("utf-8")(
-                "surrogateescape" if tokenizer._decoder.by_byte else "replace"
-            ),
-        )
+        self._skips_unknown = skip_unknown
+        errors = "surrogateescape" if tokenizer._decoder.by_byte else "replace"
+        self._utf8 = codecs.getincrementaldecoder("utf-8")(errors)
 
     def feed(self, ids: int | Iterable[int]) -> str:
         "The text that one more id, or several, completes. It may be empty."
-        decoder, some = self._tokenizer._decoder, ids if np.iterable(ids) else [ids]
-        data, self._at_start = decoder.resumed(
-            decoder.without_special(some) if self._skips else some, self._at_start
-        )
+        decoder = self._tokenizer._decoder
+        kept = decoder.without(ids if np.iterable(ids) else [ids], self._skips, self._skips_unknown)
+        data, self._at_start = decoder.resumed(kept, self._at_start)
         return decoder.readable(self._utf8.decode(data))
 
     def flush(self) -> str:

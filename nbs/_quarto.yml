@@ -42,6 +42,7 @@ website:
           - guides/tokenizer.ipynb
           - guides/command_line.ipynb
           - guides/corpora.ipynb
+          - guides/other_tools.ipynb
           - guides/mixing.ipynb
           - guides/interop.ipynb
           - guides/truncating.ipynb
@@ -74,6 +75,7 @@ website:
           - section: The public face
             contents:
               - internals/tokenizer.ipynb
+              - internals/under_transformers.ipynb
               - internals/training.ipynb
               - internals/classic.ipynb
               - internals/codes.ipynb

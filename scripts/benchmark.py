@@ -184,6 +184,11 @@ def programme(corpora: list[Path], folder: Path) -> Iterator[Contest]:
     callers = "bpe_nb", "gigatoken", "tokenizers", "snaptokens", "tiktoken"
     for call in ("encode_line", "encode_document", "encode_batch", "decode", "decode_line"):
         yield Contest(call, "calls", first, _among(*callers, call=call))
+    padded = {"padding": True, "truncation": True, "max_length": 512}
+    for name in ("GPT-2", "SmolLM2", "Mistral") if util.find_spec("transformers") else ():
+        for label, options in {name: {}, f"{name}-padded": padded}.items():
+            entrants = _among("bpe_nb", "transformers", model=models[name], **options)
+            yield Contest(f"transformers {label}", "under_transformers", first, entrants)
     if shutil.which("apt-get"):
         six = materials.six_languages(folder)
         yield Contest("train_mix", "train_mix", six, _varying("merges", "ordinary", "fair"))
@@ -199,7 +204,9 @@ def programme(corpora: list[Path], folder: Path) -> Iterator[Contest]:
 def machine() -> dict[str, Any]:
     listing = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
-    peers = sorted({"gigabpe", "rustbpe", "subword_nmt"}.union(*ENCODERS.values()) - {"bpe_nb"})
+    peers = sorted(
+        {"gigabpe", "rustbpe", "subword_nmt", "transformers"}.union(*ENCODERS.values()) - {"bpe_nb"}
+    )
     packages = ("bpe_nb", "numba", "numpy", *peers)
     versions = {name: metadata.version(name) for name in packages if util.find_spec(name)}
     processor = f"{model[1] if model else platform.processor()} ({platform.machine()})"
@@ -237,7 +244,7 @@ def benchmark(corpora: tuple[str, ...], out: str, runs: int, only: str) -> None:
         _python("from bpe_nb._engine.backends import prepare; prepare()")
         for contest in programme(files, folder):
             for row in run_contest(contest, folder, runs) if re.search(only, contest.name) else ():
-                click.echo("{contest:18}{corpus:18}{who:12}{seconds:9.3f} s{peak_mib:7} MiB".format(**row))
+                click.echo("{contest:29}{corpus:18}{who:12}{seconds:9.3f} s{peak_mib:7} MiB".format(**row))
                 rows.append(row)
         if only and os.path.exists(out):
             rows += [

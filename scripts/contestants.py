@@ -241,6 +241,18 @@ def calls(who: str, path: Path, folder: Path, call: str) -> Work:
     return lambda: sum(len(encode(line)) for line in lines[1::2])
 
 
+# A transformers tokenizer is called on batches of 1,000 documents, as `datasets.map` calls it. Ours is the
+# same tokenizer with `accelerated=True`.
+def under_transformers(who: str, path: Path, folder: Path, model: str, **options: Any) -> Work:
+    tokenizer = _load("bpe_nb", folder / model).to_transformers(accelerated=who == "bpe_nb")
+    tokenizer.pad_token = tokenizer.convert_ids_to_tokens(0)
+    with open(path, encoding="utf-8", newline="") as file:
+        texts = file.read(20_000_000).split(END)
+    texts = [text[at : at + 3000] for text in texts for at in range(0, len(text), 3000)]
+    batches = [texts[at : at + 1000] for at in range(0, len(texts), 1000)]
+    return lambda: sum(len(ids) for batch in batches for ids in tokenizer(batch, **options)["input_ids"])
+
+
 # Learning 10,000 merges, and segmenting a file with them, beside subword-nmt.
 def learn_classic(who: str, path: Path, folder: Path) -> Work:
     from bpe_nb import Corpus, classic

@@ -59,6 +59,39 @@ def test_chunks_join_up_and_fit(pattern, text, budget):
     assert tokenizer.cut(text, budget) == (chunks[0] if chunks else text)
 
 
+@pytest.mark.parametrize("pattern", ["gpt2", "cl100k", None])
+@given(text=texts | st.binary(max_size=200), budget=st.integers(0, 20))
+def test_the_kept_end_is_whole_characters_that_fit(pattern, text, budget):
+    tokenizer = trained(pattern)
+    end = tokenizer.cut(text, budget, keep="end")
+    start = text[: len(text) - len(end)]
+    assert start + end == text
+    assert to_bytes(start) + to_bytes(end) == to_bytes(text)
+    assert tokenizer.count(end) <= budget
+    assert (end == text) == (tokenizer.count(text) <= budget)
+    assert sum(tokenizer.encode(part).count(699) for part in (start, end)) == tokenizer.encode(text).count(
+        699
+    )
+
+
+def test_the_kept_end_uses_its_budget():
+    text = real_texts()[0]
+    ids = trained().encode(text)
+    for budget in (1, 7, 100, 1000, len(ids), 10**30):
+        assert trained().cut(text, budget, keep="end") == trained().decode(ids[-budget:])
+
+
+@pytest.mark.parametrize("form", [list, np.array, iter])
+def test_unknown_ids_can_be_skipped(form):
+    ids = [226, 700, 130, -100, 172, 699, 2**40]
+    assert trained().decode(form(ids), skip_unknown=True) == "€" + SPECIAL
+    assert trained().decode_bytes(form(ids), skip_unknown=True, skip_special=True) == "€".encode()
+    decoder = trained().decoder(skip_unknown=True)
+    assert [decoder.feed(id_) for id_ in form(ids)] == ["", "", "", "", "€", SPECIAL, ""]
+    with pytest.raises((TypeError, ValueError), match=r"1\.5"):
+        trained().decode([1.5], skip_unknown=True)
+
+
 def test_a_cut_uses_its_budget():
     text = real_texts()[0]
     ids = trained().encode(text)
@@ -101,6 +134,7 @@ def test_bad_arguments():
     for call, error, message in [
         (lambda: trained().offsets("a", "word"), ValueError, "'char' or 'byte'"),
         (lambda: trained().cut("a", -1), ValueError, "at least 0"),
+        (lambda: trained().cut("a", 1, keep="middle"), ValueError, "'start' or 'end'"),
         (lambda: trained().chunks("a", 0), ValueError, "at least 1"),
         (lambda: trained().cut("a", 1.5), TypeError, "whole number"),
         (lambda: trained().cut(None, 1), TypeError, "NoneType"),

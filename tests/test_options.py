@@ -110,6 +110,11 @@ CASES = {
     "start_of_document": Case("<s>"),
     "validation": Case(0.5, separator=" "),
     "skip_special": Case(True),
+    "skip_unknown": Case(True, quiet_alone=True, source="new_id.txt"),
+    "layout": Case("llmc"),
+    "accelerated": Case(True),
+    "add_bos_token": Case(True, bos_token="<s>"),
+    "add_eos_token": Case(True, eos_token="<s>"),
     "weights": Case({"a": 1, "b": 9}, source={"a": "a.txt", "b": "b.txt"}),
     "fair_on": Case({"a": "low", "b": OTHER}, source={"a": "a.txt", "b": "b.txt"}),
     "shard_bytes": Case(200),
@@ -164,6 +169,11 @@ def texts(source, alone=TEXT, form=str):
     return form(alone) if isinstance(source, str) else {"a": form(TEXT), "b": form(OTHER)}
 
 
+def an_id(source):
+    "The id of the special token, or else the first that is not in the vocabulary."
+    return [280 if source == "new_id.txt" else 279]
+
+
 def counted(text):
     return dict(bpe_nb.count_files(Corpus.from_documents(text)))
 
@@ -193,19 +203,23 @@ FUNCTIONS = {
     "Tokenizer": (lambda s, m, **o: Tokenizer(T.vocab, T.merges, **o), {}),
     "Tokenizer.encode": (lambda s, m, **o: load(m).encode(TEXT, **o), SEEDING_DROPOUT),
     "Tokenizer.encode_ordinary": (lambda s, m, **o: load(m).encode_ordinary(TEXT, **o), SEEDING_DROPOUT),
-    "Tokenizer.encode_batch": (lambda s, m, **o: repr(T.encode_batch([TEXT], **o)), {}),
+    "Tokenizer.encode_batch": (lambda s, m, **o: repr(load(m).encode_batch([TEXT], **o)), {}),
     "Tokenizer.encode_file": (lambda s, m, **o: written(lambda out: load(m).encode_file(s, out, **o)), {}),
     "Tokenizer.encode_files": (lambda s, m, **o: written(lambda out: load(m).encode_files(s, out, **o)), {}),
-    "Tokenizer.decode_file": (lambda s, m, **o: written(lambda out: T.decode_file("ids.bin", out, **o)), {}),
+    "Tokenizer.decode_file": (
+        lambda s, m, **o: written(lambda out: T.decode_file("ids.bin" if s == "a.txt" else s, out, **o)),
+        {},
+    ),
+    "Tokenizer.to_transformers": (lambda s, m, **o: type(T.to_transformers(**o)), {}),
     "Tokenizer.export": (lambda s, m, **o: written(lambda out: T.export(out, "huggingface", **o)), {}),
-    "Tokenizer.count": (lambda s, m, **o: T.count(TEXT, **o), {}),
+    "Tokenizer.count": (lambda s, m, **o: load(m).count(TEXT, **o), {}),
     "Tokenizer.encode_iterable": (lambda s, m, **o: list(T.encode_iterable(TEXT, **o)), {}),
-    "Tokenizer.cut": (lambda s, m, **o: T.cut("<s>a", 1, **o), {}),
+    "Tokenizer.cut": (lambda s, m, **o: T.cut("<s>a", 1, **o), {"keep": Case("end")}),
     "Tokenizer.chunks": (lambda s, m, **o: T.chunks("<s>a", 1, **o), {}),
-    "Tokenizer.decode": (lambda s, m, **o: T.decode([279], **o), {}),
-    "Tokenizer.decode_bytes": (lambda s, m, **o: T.decode_bytes([279], **o), {}),
-    "Tokenizer.decoder": (lambda s, m, **o: T.decoder(**o).feed(279), {}),
-    "StreamDecoder": (lambda s, m, **o: bpe_nb.StreamDecoder(T, **o).feed(279), {}),
+    "Tokenizer.decode": (lambda s, m, **o: T.decode(an_id(s), **o), {}),
+    "Tokenizer.decode_bytes": (lambda s, m, **o: T.decode_bytes(an_id(s), **o), {}),
+    "Tokenizer.decoder": (lambda s, m, **o: T.decoder(**o).feed(an_id(s)), {}),
+    "StreamDecoder": (lambda s, m, **o: bpe_nb.StreamDecoder(T, **o).feed(an_id(s)), {}),
     "Tokenizer.offsets": (lambda s, m, **o: T.offsets(TEXT, **o), {}),
     "Tokenizer.pruned": (
         lambda s, m, **o: T.pruned(**{"texts": TEXT, "vocab_size": 270} | o),
@@ -363,6 +377,9 @@ FLAGS = {
     "--save-model": Case("out/saved.json"),
     "--scripts": Case("Greek"),
     **{f"--{name}-token": Case("<s>", format="huggingface") for name in ("bos", "eos", "pad", "unk")},
+    "--add-bos-token": Case(True, format="huggingface", bos_token="<s>"),
+    "--add-eos-token": Case(True, format="huggingface", eos_token="<s>"),
+    "--layout": Case("megatron", output="out/ids.bin"),
     "--chat-template": Case("a.txt", format="huggingface"),
     "--model-max-length": Case(9, format="huggingface"),
     "--output": Case("out/other.txt"),

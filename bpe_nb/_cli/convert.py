@@ -33,6 +33,14 @@ from .options import check_files, load_tokenizer, model_options, options, warn_o
         click.option(f"--{role}-token", metavar="TOKEN", help=f"The special token to export as {role}_token.")
         for role in ("bos", "eos", "pad", "unk")
     ),
+    *(
+        click.option(
+            f"--add-{role}-token/--no-add-{role}-token",
+            default=None,
+            help=f"Whether transformers puts the {role}_token {place} each text. [default: as in MODEL]",
+        )
+        for role, place in [("bos", "before"), ("eos", "after")]
+    ),
     click.option("--chat-template", metavar="FILE", help="A file with the Jinja chat template to export."),
     click.option("--model-max-length", type=int, metavar="N", help="The longest input, to export."),
     gather_as="settings",

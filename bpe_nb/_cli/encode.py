@@ -30,7 +30,7 @@ from bpe_nb._cli.options import (
 
 # %% ../../nbs/internals/cli/encode.ipynb #b33908b3
 _ID_TYPES = click.Choice(["uint16", "uint32"])
-_layout_options = options(
+_framing_options = options(
     click.option(
         "--start-of-document",
         type=id_or_token,
@@ -59,7 +59,12 @@ _layout_options = options(
         "--dropout", type=float, metavar="P", help="Pass over each merge with this chance; see --seed."
     ),
     click.option("--dtype", type=_ID_TYPES, help="The type of stored ids. [default: the smallest that fits]"),
-    gather_as="layout",
+    click.option(
+        "--layout",
+        type=click.Choice(["megatron", "llmc"]),
+        help="Write .bin files for Megatron-LM, with their .idx; or for llm.c and modded-nanogpt.",
+    ),
+    gather_as="framing",
 )
 _shard_options = options(
     click.option(
@@ -76,14 +81,14 @@ _shard_options = options(
 )
 
 # %% ../../nbs/internals/cli/encode.ipynb #57da463f
-def _wants_shards(output: str, layout: dict[str, Any], sharding: dict[str, Any]) -> bool:
+def _wants_shards(output: str, framing: dict[str, Any], sharding: dict[str, Any]) -> bool:
     is_folder = output != "-" and (
         os.path.isdir(output) if os.path.exists(output) else not os.path.splitext(output)[1]
     )
     if sharding and not is_folder:
         flag = "--" + next(iter(sharding)).replace("_", "-")
         raise click.UsageError(f"{flag} is for shards; name a folder with -o, such as -o tokens/")
-    if is_folder and "dropout" in layout:
+    if is_folder and "dropout" in framing:
         raise click.UsageError("--dropout cannot write shards; name a .bin or .npy file with -o")
     return is_folder
 
@@ -94,7 +99,7 @@ def _wants_shards(output: str, layout: dict[str, Any], sharding: dict[str, Any])
 @click.option(
     "-o", "--output", default="-", metavar="OUT", help="A .bin, .npy or .txt file, or a folder for shards."
 )
-@_layout_options
+@_framing_options
 @_shard_options
 @reading_options
 @model_options
@@ -111,16 +116,16 @@ def encode(model: str, files: tuple[str, ...], output: str, engine: str, **given
     Decoding gives back the text as UTF-8 with no BOM; with --format raw, the very bytes of any file.
     A model that normalizes is the exception: a SentencePiece-style one gives back U+2581 as a space.
     """
-    layout, sharding, loading = given.pop("layout"), given.pop("sharding"), given.pop("loading")
-    in_shards, corpus = _wants_shards(output, layout, sharding), sources_of(files, given.pop("reading"))
+    framing, sharding, loading = given.pop("framing"), given.pop("sharding"), given.pop("loading")
+    in_shards, corpus = _wants_shards(output, framing, sharding), sources_of(files, given.pop("reading"))
     if in_shards:
         client = sharding.pop("scheduler", None)
         load_tokenizer(model, loading, engine).encode_files(
-            corpus, output, client=client, **layout, **sharding, **given
+            corpus, output, client=client, **framing, **sharding, **given
         )
     else:
         check_files([output], [corpus], model)
-        load_tokenizer(model, loading, engine).encode_file(corpus, output, **layout, **given)
+        load_tokenizer(model, loading, engine).encode_file(corpus, output, **framing, **given)
 
 # %% ../../nbs/internals/cli/encode.ipynb #cad53036
 @click.command()
@@ -131,6 +136,7 @@ def encode(model: str, files: tuple[str, ...], output: str, engine: str, **given
 )
 @click.option("--dtype", type=_ID_TYPES, help="Read a bare array of this type. [default for .bin: as encode]")
 @click.option("--skip-special", is_flag=True, help="Leave special tokens out.")
+@click.option("--skip-unknown", is_flag=True, help="Leave out ids that are not in the vocabulary.")
 @model_options
 @engine_option
 @progress_option

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['CONFIG', 'JINJA', 'TEMPLATES', 'BESIDE', 'json_in', 'config_in', 'warn_if_renumbered', 'named_tokens', 'with_config',
-           'checked_settings', 'config_of', 'json_file']
+           'checked_settings', 'roles_of', 'chat_template_of', 'config_of', 'json_file']
 
 # %% ../../nbs/internals/formats/settings.ipynb #ef4576be
 import json
@@ -283,6 +283,19 @@ def checked_settings(settings: Json, model: Model) -> Json:
                 "`load(..., special_tokens=...)` can make it special"
             )
     return settings
+
+# %% ../../nbs/internals/formats/settings.ipynb #627235ce
+def roles_of(model: Model) -> dict[str, str]:
+    extra = model.settings.get("extra_special_tokens")
+    settings = {**model.settings, **extra} if isinstance(extra, dict) else model.settings
+    return {key: text for key, text in settings.items() if key.endswith("_token") and isinstance(text, str)}
+
+
+def chat_template_of(model: Model) -> str | dict[str, str] | None:
+    templates = model.settings.get("chat_template")
+    if templates is None or isinstance(templates, str):
+        return templates
+    return {each["name"]: each["template"] for each in templates}
 
 # %% ../../nbs/internals/formats/settings.ipynb #d7cde845
 def config_of(model: Model) -> Json:

@@ -172,10 +172,19 @@ class Decoder:
                 pass
         return self.decode(ids).decode("utf-8", "replace")
 
-    def without_special(self, ids: Any) -> Any:
-        if isinstance(ids := _as_sequence(ids), np.ndarray):
-            return ids[~np.isin(ids, list(self.special))]
-        return [i for i in ids if not (hasattr(i, "__index__") and index(i) in self.special)]
+    def without(self, ids: Any, special: bool, unknown: bool) -> Any:
+        "`ids` without the special ones, or those that the vocabulary lacks, or both."
+        if not special and not unknown:
+            return ids
+
+        def is_dropped(id_: int) -> bool:
+            return (special and id_ in self.special) or (unknown and id_ not in self.vocab)
+
+        ids = _as_sequence(ids)
+        if isinstance(ids, np.ndarray):
+            dropped = [id_ for id_ in np.unique(ids).tolist() if is_dropped(id_)]
+            return ids[~np.isin(ids, dropped)]
+        return [item for item in ids if not (hasattr(item, "__index__") and is_dropped(index(item)))]
 
     def decode(self, ids: Any) -> bytes:
         return self.resumed(ids, True)[0] if self.unprefixes else self.joined(ids)

@@ -7,7 +7,7 @@ __all__ = ['AnyText', 'offsets', 'cut', 'chunks']
 
 # %% ../../nbs/internals/jobs/offsets.ipynb #97ff47cd
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,58 +93,95 @@ def _fitting(spans: NDArray[np.int64], max_tokens: int, fits: Callable[[int], bo
     return good
 
 # %% ../../nbs/internals/jobs/offsets.ipynb #ebc57a36
-def _ends(
-    encoder: Encoder, chars: str, restore: Callable[[str], Text], max_tokens: int, special: bool
-) -> Iterator[int]:
-    "Where each piece of `chars` ends. An end repeats when not one character fits."
-    start, margin = 0, encoder.model.splitter.margin + 24
-
-    def fits(n: int) -> bool:
-        in_a_pair = (
-            "\ud800" <= chars[start + n - 1] < "\udc00" <= chars[start + n : start + n + 1] <= "\udfff"
-        )
-        return (
-            not in_a_pair
-            and encoder.count(to_bytes(restore(chars[start : start + n])), special) <= max_tokens
-        )
-
-    while start < len(chars):
-        size = 5 * max_tokens + margin
-        while True:
-            spans, at_end = (
-                _spans(encoder, restore(chars[start : start + size]), "char", special),
-                start + size >= len(chars),
-            )
-            if at_end or (len(spans) > max_tokens and spans[max_tokens, 0] + margin <= size):
-                break
-            size *= 2
-        start = len(chars) if len(spans) <= max_tokens else start + _fitting(spans, max_tokens, fits)
-        yield start
-
-# %% ../../nbs/internals/jobs/offsets.ipynb #26459124
 AnyText = TypeVar("AnyText", str, bytes)
 
 
-def _pieces(encoder: Encoder, text: AnyText, max_tokens: int, special: bool) -> Iterator[AnyText]:
-    chars, start = text if isinstance(text, str) else characters(to_bytes(text)), 0
-    for end in _ends(encoder, chars, str if isinstance(text, str) else raw_bytes, max_tokens, special):
-        yield chars[start:end] if isinstance(text, str) else raw_bytes(chars[start:end])
-        start = end
+class _Budget(Generic[AnyText]):
+    def __init__(self, encoder: Encoder, text: AnyText, max_tokens: int, special: bool) -> None:
+        self.encoder = encoder
+        self.text: AnyText = text
+        self.chars = text if isinstance(text, str) else characters(to_bytes(text))
+        self.max_tokens = max_tokens
+        self.special = special
+
+    def part(self, start: int, stop: int) -> AnyText:
+        "These characters of the text, as `str` or `bytes`, whichever it came as."
+        chars = self.chars[start:stop]
+        return chars if isinstance(self.text, str) else raw_bytes(chars)
+
+    def n_after(self, start: int) -> int:
+        "How many characters fit, from `start` on."
+        return self._n_fitting(
+            len(self.chars) - start,
+            spans_of=lambda n: self._spans(start, start + n),
+            fits=lambda n: self._fits(start, start + n),
+        )
+
+    def n_at_end(self) -> int:
+        "How many of the last characters fit."
+        stop = len(self.chars)
+        return self._n_fitting(
+            stop,
+            spans_of=lambda n: n - self._spans(stop - n, stop)[::-1, ::-1],
+            fits=lambda n: self._fits(stop - n, stop),
+        )
+
+    def _spans(self, start: int, stop: int) -> NDArray[np.int64]:
+        return _spans(self.encoder, self.part(start, stop), "char", self.special)
+
+    def _fits(self, start: int, stop: int) -> bool:
+        if _splits_a_pair(self.chars, start) or _splits_a_pair(self.chars, stop):
+            return False
+        return self.encoder.count(to_bytes(self.part(start, stop)), self.special) <= self.max_tokens
+
+    def _n_fitting(
+        self, n_chars: int, spans_of: Callable[[int], NDArray[np.int64]], fits: Callable[[int], bool]
+    ) -> int:
+        margin = self.encoder.model.splitter.margin + 24
+        window = 5 * self.max_tokens + margin
+        while True:
+            spans = spans_of(min(window, n_chars))
+            sees_all = window >= n_chars
+            if len(spans) <= self.max_tokens:
+                if sees_all:
+                    return n_chars
+            elif sees_all or spans[self.max_tokens, 0] + margin <= window:
+                return _fitting(spans, self.max_tokens, fits)
+            window *= 2
 
 
-def cut(encoder: Encoder, text: AnyText, max_tokens: int, special: bool = True) -> AnyText:
-    "The start of `text`, in whole characters, that encodes to at most `max_tokens` ids."
-    return next(_pieces(encoder, text, whole_number(max_tokens, "max_tokens", 0), special), text)
+def _splits_a_pair(chars: str, at: int) -> bool:
+    "Whether position `at` lies between two surrogates that make one character."
+    return 0 < at < len(chars) and "\ud800" <= chars[at - 1] < "\udc00" <= chars[at] <= "\udfff"
+
+# %% ../../nbs/internals/jobs/offsets.ipynb #26459124
+def cut(
+    encoder: Encoder, text: AnyText, max_tokens: int, special: bool = True, keep: str = "start"
+) -> AnyText:
+    "The start or the end of `text`, in whole characters, that encodes to at most `max_tokens` ids."
+    if keep not in ("start", "end"):
+        raise ValueError(f"keep must be 'start' or 'end', not {keep!r:.60}")
+    budget = _Budget(encoder, text, whole_number(max_tokens, "max_tokens", 0), special)
+    n_chars = len(budget.chars)
+    if not n_chars:
+        return text
+    if keep == "start":
+        return budget.part(0, budget.n_after(0))
+    return budget.part(n_chars - budget.n_at_end(), n_chars)
 
 
 def chunks(encoder: Encoder, text: AnyText, max_tokens: int, special: bool = True) -> list[AnyText]:
     "`text` in consecutive pieces of whole characters, each of which encodes to at most `max_tokens` ids."
+    budget = _Budget(encoder, text, whole_number(max_tokens, "max_tokens", 1), special)
     pieces: list[AnyText] = []
-    for piece in _pieces(encoder, text, whole_number(max_tokens, "max_tokens", 1), special):
-        if not piece:
+    start = 0
+    while start < len(budget.chars):
+        n_chars = budget.n_after(start)
+        if not n_chars:
             place = sum(map(len, pieces))
             raise ValueError(
                 f"the character at position {place} needs more than max_tokens={max_tokens} by itself"
             )
-        pieces.append(piece)
+        pieces.append(budget.part(start, start + n_chars))
+        start += n_chars
     return pieces

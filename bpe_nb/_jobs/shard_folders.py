@@ -25,25 +25,35 @@ from .._basics.interface import offered_by
 from .._basics.lazy import cached_property
 from .._basics.messages import naming
 from .._basics.writing import PathName
-from .ids import DTYPES, NPY_HEADER_BYTES, Ids, npy_header
+from .ids import DTYPES, Ids, checked_layout, header_of
+from .megatron import index_size
 
 # %% ../../nbs/internals/jobs/shard_folders.ipynb #b9ee8193
-FORMAT, VERSION = "bpe_nb token files", 1
+FORMAT, VERSION = "bpe_nb token files", 2
 MANIFEST, INDEX, UNFINISHED, VALIDATION = "manifest.json", "documents.idx", ".unfinished", "validation"
 SHARD_NAME = re.compile(r"[0-9]{5,}-[0-9]{5,}\.(bin|npy)")
 
 
-def shard_is_whole(folder: Path, shard: dict[str, Any], dtype: str) -> bool:
+def _has_size(path: Path, n_bytes: int) -> bool:
+    return path.is_file() and path.stat().st_size == n_bytes
+
+
+def shard_is_whole(folder: Path, shard: dict[str, Any], dtype: str, layout: str | None = None) -> bool:
     "Whether the file that an entry of the manifest describes is there, with all its ids."
-    name, n_ids = field_of(shard, "file", str), field_of(shard, "n_ids", int)
-    if not SHARD_NAME.fullmatch(name) or n_ids < 0 or not (folder / name).is_file():
+    name = field_of(shard, "file", str)
+    n_ids = field_of(shard, "n_ids", int)
+    if not SHARD_NAME.fullmatch(name) or n_ids < 0:
         return False
-    header = npy_header(dtype, n_ids) if name.endswith(".npy") else b""
-    with open(folder / name, "rb") as file:
-        return (
-            file.read(len(header)) == header
-            and file.seek(0, os.SEEK_END) == len(header) + n_ids * np.dtype(dtype).itemsize
-        )
+    path = folder / name
+    if layout == "megatron":
+        n_documents = field_of(shard, "n_documents", int)
+        if n_documents < 0 or not _has_size(path.with_suffix(".idx"), index_size(dtype, n_documents)):
+            return False
+    header = header_of(layout or path.suffix, dtype, n_ids)
+    if not _has_size(path, len(header) + n_ids * np.dtype(dtype).itemsize):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(header)) == header
 
 # %% ../../nbs/internals/jobs/shard_folders.ipynb #67ebab59
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -61,8 +71,9 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         check_version(manifest, VERSION)
         if (dtype := field_of(manifest, "dtype", str)) not in DTYPES:
             raise ValueError(f"ids cannot be of type {dtype!r:.40}")
+        layout = checked_layout(manifest.get("layout"))
         for shard in field_of(manifest, "shards", list):
-            if not shard_is_whole(folder, shard, dtype):
+            if not shard_is_whole(folder, shard, dtype, layout):
                 raise ValueError(f"the shard {shard['file']!r:.60} is missing, truncated or damaged")
         names = [tuple(map(int, shard["file"][:-4].split("-"))) for shard in manifest["shards"]]
         if names != sorted(set(names)):
@@ -74,8 +85,8 @@ _OPEN_MAPS: "WeakSet[Any]" = WeakSet()  # in the whole process
 _MOST_OPEN_MAPS = 128  # macOS lets a process open 256 files
 
 
-def _mapped(path: Path, dtype: str) -> Ids:
-    skip = NPY_HEADER_BYTES if path.suffix == ".npy" else 0
+def _mapped(path: Path, dtype: str, skip: int = 0) -> Ids:
+    "The array in a file, after its first `skip` bytes."
     if path.stat().st_size <= skip:
         return np.empty(0, dtype)
     ids: Ids = np.memmap(path, dtype, "r", skip)
@@ -112,6 +123,8 @@ class TokenFiles:
         self._starts = [0, *accumulate(shard["n_ids"] for shard in manifest["shards"])]
         self.n_ids: int = self._starts[-1]
         self.offsets = _read_index(Path(folder), manifest, self.n_ids)
+        forms = [manifest.get("layout") or path.suffix for path in self.paths]
+        self._header_bytes = [len(header_of(form, manifest["dtype"], 0)) for form in forms]
         self._mapped = lru_cache(maxsize=32)(_mapped)
 
     @cached_property
@@ -122,16 +135,14 @@ class TokenFiles:
         if not (self.folder / VALIDATION).exists():
             raise ValueError(f"{self.folder} has no folder {VALIDATION}; run the encoding again to make it")
         files = TokenFiles(self.folder / VALIDATION)
-        if [files._manifest.get(key) for key in ("validation", "model")] != [
-            draw | {"is_apart": True},
-            self._manifest.get("model"),
-        ]:
+        expected = self._manifest | {"validation": draw | {"is_apart": True}}
+        if any(files._manifest.get(key) != expected.get(key) for key in ("validation", "model", "layout")):
             raise ValueError(f"{files.folder} was made by another run; delete it, and run the encoding again")
         return files
 
     def shard(self, number: int) -> Ids:
         "The ids of one shard, mapped read-only from its file."
-        return self._mapped(self.paths[number], self.dtype.str)
+        return self._mapped(self.paths[number], self.dtype.str, self._header_bytes[number])
 
     def read(self, start: int, stop: int) -> Ids:
         """The ids from `start` to before `stop`, counted over all the shards.

@@ -20,7 +20,7 @@ from itertools import chain, groupby, zip_longest
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from threading import Lock
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +37,8 @@ from .._engine.plain import Encoded
 from .._formats.native import is_fingerprint
 from .._formats.reloading import remembered_fingerprint
 from .cluster import batches, check_client, cluster_map, connected, workers_can_read
-from .ids import Ids, write_binary
+from .ids import checked_layout, noting_ends, read_ends, write_binary
+from .megatron import write_index
 from bpe_nb._jobs.shard_folders import (
     FORMAT,
     INDEX,
@@ -50,7 +51,7 @@ from bpe_nb._jobs.shard_folders import (
     read_manifest,
     shard_is_whole,
 )
-from .token_files import Layout, framed, other_side, warn_if_one_sided
+from .token_files import Framing, framed, other_side, warn_if_one_sided
 from .._text.documents import BLOCK_BYTES, Block, Documents, OnRead, blocks
 from .._text.sampling import at_most, passages
 
@@ -59,20 +60,28 @@ class _NeedsStream(Exception):
     pass
 
 
-def _numbered(text: Iterable[Block], shard_bytes: int, is_stream: bool = True) -> Iterator[tuple[int, Block]]:
+def _numbered(
+    text: Iterable[Block], shard_bytes: int, is_stream: bool = True, cuts_documents: bool = True
+) -> Iterator[tuple[int, Block]]:
     "The same text, with the number of the shard that each block belongs to."
+
+    def is_overfull(room: int) -> bool:
+        "Whether a shard has grown to twice its size, and must end inside a document."
+        return cuts_documents and room <= -shard_bytes
+
     number, room = 0, shard_bytes
     for block in text:
-        while (last := bisect_left(block.ends, room)) < len(block.ends):
-            (data, ends, continues), cut = block, int(block.ends[last])
-            if room - cut <= -shard_bytes and not is_stream:
+        while (last := bisect_left(block.ends, room)) < len(block.ends):  # This document fills the shard.
+            cut = int(block.ends[last])
+            if is_overfull(room - cut) and not is_stream:
                 raise _NeedsStream
-            yield number, Block(data[:cut], ends[: last + 1], continues)
-            block = Block(data[cut:], np.array(ends[last + 1 :], np.int64) - cut)
+            yield number, Block(block.data[:cut], block.ends[: last + 1], block.continues)
+            block = Block(block.data[cut:], np.array(block.ends[last + 1 :], np.int64) - cut)
             number, room = number + 1, shard_bytes
         if block.data or len(block.ends):
             yield number, block
-            if (room := room - len(block.data)) <= -shard_bytes:
+            room -= len(block.data)
+            if is_overfull(room):
                 if not is_stream:
                     raise _NeedsStream
                 number, room = number + 1, shard_bytes
@@ -84,11 +93,11 @@ class _Prepared(Block):
 
 
 def _prepared(
-    layout: Layout, wants_ids: Callable[[], bool], encode: Callable[[Block], Encoded], block: Block
+    framing: Framing, wants_ids: Callable[[], bool], encode: Callable[[Block], Encoded], block: Block
 ) -> Block:
     prepared = _Prepared(*block)
     prepared.crc = zlib.crc32(block.data)
-    prepared.encoded = framed(layout, encode, block) if wants_ids() else None
+    prepared.encoded = framed(framing, encode, block) if wants_ids() else None
     return prepared
 
 
@@ -130,9 +139,13 @@ def _is_one_long_document(part: Corpus, shard_bytes: int) -> bool:
 
 @dataclass(frozen=True)
 class ShardJob:
-    layout: Layout
+    framing: Framing
     folder: Path
     settings: Json
+
+    @property
+    def layout(self) -> str | None:
+        return self.settings.get("layout")
 
     def divided(
         self,
@@ -143,35 +156,38 @@ class ShardJob:
         wants_ids: Callable[[], bool],
     ) -> Iterator[Block] | None:
         "The blocks of `part` as workers have prepared them, if they can."
-        layout, shard_bytes, special = self.layout, self.settings["shard_bytes"], not self.layout.ordinary
-        if layout.draw or shard_bytes < _LEAST_DIVIDED_SHARD or _is_one_long_document(part, shard_bytes):
+        framing, shard_bytes, special = self.framing, self.settings["shard_bytes"], not self.framing.ordinary
+        if framing.draw or shard_bytes < _LEAST_DIVIDED_SHARD or _is_one_long_document(part, shard_bytes):
             return None
-        if not (text := part._divided(layout.encoder.cutter(special), log, on_read, layout.encoder.engine)):
+        if not (text := part._divided(framing.encoder.cutter(special), log, on_read, framing.encoder.engine)):
             return None
-        return layout.encoder.encode_blocks(
-            text, special, None, workers, partial(_prepared, layout, wants_ids)
+        return framing.encoder.encode_blocks(
+            text, special, None, workers, partial(_prepared, framing, wants_ids)
         )
 
     def stream(self, number: int, part: Corpus, log: ReadingLog, on_read: OnRead) -> Iterator[Block]:
-        size, encoder = min(BLOCK_BYTES, max(self.settings["shard_bytes"] // 2, 16)), self.layout.encoder
-        chunks = passages(self.layout.chosen(part._read(log, on_read, encoder.engine), number), at_most(size))
-        return blocks(chunks, encoder.cutter(not self.layout.ordinary), size)
+        size, encoder = min(BLOCK_BYTES, max(self.settings["shard_bytes"] // 2, 16)), self.framing.encoder
+        chunks = passages(
+            self.framing.chosen(part._read(log, on_read, encoder.engine), number), at_most(size)
+        )
+        return blocks(chunks, encoder.cutter(not self.framing.ordinary), size)
 
     def shards(
         self, number: int, text: Iterable[Block], is_stream: bool = True
     ) -> Iterator[tuple[str, ShardText]]:
         "The name and text of each shard of the part with that `number`."
-        for shard, pairs in groupby(
-            _numbered(text, self.settings["shard_bytes"], is_stream), lambda pair: pair[0]
-        ):
+        numbered = _numbered(text, self.settings["shard_bytes"], is_stream, self.layout != "megatron")
+        for shard, pairs in groupby(numbered, lambda pair: pair[0]):
             yield self.name(number, shard), ShardText((block for _, block in pairs), is_stream)
 
     def name(self, number: int, shard: int) -> str:
         return f"{number:05}-{shard:05}{self.settings['suffix']}"
 
     def encode(self, text: Iterable[Block], workers: int | None = 1) -> Iterator[Encoded]:
-        layout = self.layout
-        return layout.encoder.encode_blocks(text, not layout.ordinary, None, workers, partial(framed, layout))
+        framing = self.framing
+        return framing.encoder.encode_blocks(
+            text, not framing.ordinary, None, workers, partial(framed, framing)
+        )
 
     def refusal(self, what: str) -> ValueError:
         return ValueError(
@@ -181,7 +197,7 @@ class ShardJob:
     def check_settings(self, found: Json) -> None:
         for name, value in self.settings.items():
             if found.get(name) != value and not (
-                name == "model" and is_fingerprint(str(found.get(name)), self.layout.encoder.model)
+                name == "model" and is_fingerprint(str(found.get(name)), self.framing.encoder.model)
             ):
                 raise self.refusal(
                     "another model" if name == "model" else f"{name} = {found.get(name)!r:.60}, not {value!r}"
@@ -211,7 +227,7 @@ def ends_path(job: ShardJob, shard_name: str) -> Path:
 def _is_whole(job: ShardJob, shard: Json) -> bool:
     ends = ends_path(job, shard["file"])
     has_ends = ends.exists() and ends.stat().st_size == 8 * shard["n_documents"]
-    return has_ends and shard_is_whole(job.folder, shard, job.layout.dtype)
+    return has_ends and shard_is_whole(job.folder, shard, job.framing.dtype, job.layout)
 
 # %% ../../nbs/internals/jobs/shards.ipynb #f5c80661
 Encode = Callable[[Iterable[Block]], Iterable[Encoded]]
@@ -223,19 +239,17 @@ def _prepared_ids(job: ShardJob, text: Iterable[Block]) -> Iterator[Encoded]:
 
 
 def _write_shard(job: ShardJob, name: str, text: ShardText, encode: Encode) -> Json:
-    def arrays(ends_file: BinaryIO) -> Iterator[Ids]:
-        n_before = 0
-        for ids, ends in encode(text) if text.is_stream else _prepared_ids(job, text):
-            ends_file.write((ends + n_before).astype("<i8").data)
-            n_before += len(ids)
-            yield ids
-
-    with (
-        atomic_write(ends_path(job, name), tidy=False) as ends_file,
-        atomic_write(job.folder / name, tidy=False) as file,
-    ):
-        n_ids = write_binary(file, arrays(ends_file), job.layout.dtype, npy=name.endswith(".npy"))
+    path, dtype = job.folder / name, job.framing.dtype
+    with atomic_write(ends_path(job, name), tidy=False) as ends_file, atomic_write(path, tidy=False) as file:
+        encoded = encode(text) if text.is_stream else _prepared_ids(job, text)
+        n_ids = write_binary(file, noting_ends(encoded, ends_file), dtype, job.layout or path.suffix)
         shard = {"file": name, "n_ids": n_ids, "n_documents": ends_file.tell() // 8, "text": text.checksum()}
+    if job.layout == "megatron":
+        with (
+            ends_path(job, name).open("rb") as ends,
+            atomic_write(path.with_suffix(".idx"), tidy=False) as index,
+        ):
+            write_index(index, ends, dtype)
     _write_receipt(job, name, shard=shard)
     return shard
 
@@ -306,12 +320,13 @@ def write_part(
         stamp=stamp,
         shards=shards,
         log=asdict(log),
-        reading=job.layout.passes.first.get(number),
+        reading=job.framing.passes.first.get(number),
     )
     return shards, log
 
 # %% ../../nbs/internals/jobs/shards.ipynb #bbee3705
-_OURS = f"{re.escape(MANIFEST)}|{re.escape(INDEX)}|{SHARD_NAME.pattern}"
+_SHARD_INDEX = r"[0-9]{5,}-[0-9]{5,}\.idx"
+_OURS = "|".join([re.escape(MANIFEST), re.escape(INDEX), SHARD_NAME.pattern, _SHARD_INDEX])
 
 
 def _is_ours(name: str) -> bool:
@@ -394,26 +409,32 @@ def _write_parts(
         yield from in_threads(write, enumerate(parts), n_at_once)
 
 # %% ../../nbs/internals/jobs/shards.ipynb #90e6d1a1
-def _finish(job: ShardJob, shards: list[Json]) -> None:
-    for name in {name for name in os.listdir(job.folder) if SHARD_NAME.fullmatch(name)} - {
-        s["file"] for s in shards
-    }:
-        if read_receipt(job, name):
-            raise job.refusal("more text than the inputs now give")
-        (job.folder / name).unlink()
+def _remove_strays(job: ShardJob, shards: list[Json]) -> None:
+    wanted = {shard["file"] for shard in shards}
+    for name in os.listdir(job.folder):
+        if SHARD_NAME.fullmatch(name) and name not in wanted:
+            if read_receipt(job, name):
+                raise job.refusal("more text than the inputs now give")
+            (job.folder / name).with_suffix(".idx").unlink(missing_ok=True)
+            (job.folder / name).unlink()
     _clear_leftovers(job.folder)
+
+
+def _finish(job: ShardJob, shards: list[Json]) -> None:
+    _remove_strays(job, shards)
     n_ids = 0
     with atomic_write(job.folder / INDEX) as index:
-        index.write(bytes(8))
+        index.write(bytes(8))  # The first document starts at 0.
         for shard in shards:
-            with ends_path(job, shard["file"]).open("rb") as file:
-                while ends := file.read(1 << 20):
-                    index.write((np.frombuffer(ends, "<i8") + n_ids).astype("<i8").data)
+            with ends_path(job, shard["file"]).open("rb") as ends_file:
+                for ends in read_ends(ends_file):
+                    index.write((ends + n_ids).astype("<i8").data)
             n_ids += shard["n_ids"]
     totals = {"n_ids": n_ids, "n_documents": sum(shard["n_documents"] for shard in shards)}
     settings = {name: value for name, value in job.settings.items() if value is not None}
+    version = VERSION if job.layout else 1  # Version 2 adds layouts.
     with atomic_write(job.folder / MANIFEST) as manifest:
-        content = {"format": FORMAT, "version": VERSION, **settings, **totals, "shards": shards}
+        content = {"format": FORMAT, "version": version, **settings, **totals, "shards": shards}
         manifest.write(json.dumps(content, indent=1).encode() + b"\n")
 
 # %% ../../nbs/internals/jobs/shards.ipynb #c2f63ff6
@@ -447,8 +468,8 @@ def _run(job: ShardJob, corpora: Sequence[Corpus], run: Run) -> None:
             for number, (written, log) in enumerate(_write_parts(job, parts, run, shown.update)):
                 shards += written
                 logs[parts[number]._reading].absorb(log)
-                if job.layout.draw and (read := (read_receipt(job, f"{number:05}") or {}).get("reading")):
-                    job.layout.passes.compare(number, *read)
+                if job.framing.draw and (read := (read_receipt(job, f"{number:05}") or {}).get("reading")):
+                    job.framing.passes.compare(number, *read)
         for reading, log in logs.items():  # before the manifest, since it may find that nothing was read
             report_reading(log, reading)
         if not is_finished:
@@ -457,27 +478,37 @@ def _run(job: ShardJob, corpora: Sequence[Corpus], run: Run) -> None:
 
 # %% ../../nbs/internals/jobs/shards.ipynb #173de3fb
 def encode_files(
-    corpora: Sequence[Corpus], folder: PathName, layout: Layout, shard_bytes: int, suffix: str, run: Run
+    corpora: Sequence[Corpus],
+    folder: PathName,
+    framing: Framing,
+    shard_bytes: int,
+    suffix: str,
+    run: Run,
+    layout: str | None = None,
 ) -> TokenFiles:
     "Encode a corpus into a folder of shards, or finish doing so."
     if suffix not in (".bin", ".npy"):
         raise ValueError(f"the suffix of a shard must be '.bin' or '.npy', not {suffix!r}")
     settings = {
-        "model": remembered_fingerprint(layout.encoder.model),
-        "dtype": layout.dtype,
+        "model": remembered_fingerprint(framing.encoder.model),
+        "dtype": framing.dtype,
         "suffix": suffix,
+        "layout": checked_layout(layout, suffix),
         "shard_bytes": whole_number(shard_bytes, "shard_bytes", least=1),
-        "ordinary": layout.ordinary,
-        "ids_before_document": layout.before,
-        "ids_after_document": layout.after,
-        "validation": layout.draw and layout.draw._asdict(),
+        "ordinary": framing.ordinary,
+        "ids_before_document": framing.before,
+        "ids_after_document": framing.after,
+        "validation": framing.draw and framing.draw._asdict(),
     }
-    job = ShardJob(layout, Path(os.path.abspath(folder)), settings)
+    job = ShardJob(framing, Path(os.path.abspath(folder)), settings)
     check_client(run)
     os.makedirs(folder, exist_ok=True)
-    _run(job, corpora := [_without_outputs(corpus, job.folder) for corpus in corpora], run)
+    corpora = [_without_outputs(corpus, job.folder) for corpus in corpora]
+    _run(job, corpora, run)
     files = TokenFiles(folder)
-    if layout.draw and not layout.draw.is_apart:
-        apart = encode_files(corpora, job.folder / VALIDATION, other_side(layout), shard_bytes, suffix, run)
+    if framing.draw and not framing.draw.is_apart:
+        apart = encode_files(
+            corpora, job.folder / VALIDATION, other_side(framing), shard_bytes, suffix, run, layout
+        )
         warn_if_one_sided(files.n_ids, apart.n_ids)
     return files
