@@ -37,6 +37,7 @@ website:
           - 09_language_model.ipynb
           - 10_compression.ipynb
           - project.ipynb
+          - cs336.ipynb
       - section: Guides
         contents:
           - guides/tokenizer.ipynb

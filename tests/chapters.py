@@ -1,13 +1,14 @@
 """Reading and running the book's notebooks as a reader would."""
 
 import json
+import linecache
 import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 
 NBS = Path(__file__).resolve().parents[1] / "nbs"
-CHAPTERS = [*sorted(path.stem for path in NBS.glob("[0-9]*.ipynb")), "project"]
+CHAPTERS = [*sorted(path.stem for path in NBS.glob("[0-9]*.ipynb")), "project", "cs336"]
 
 
 def cells(name, kind="code"):
@@ -26,7 +27,9 @@ def run(sources, names=None):
     names = {"__name__": "__main__", **(names or {})}
     try:
         for number, source in enumerate(sources):
-            exec(compile(source, f"cell {number}", "exec"), names)
+            name = f"cell {number}"
+            linecache.cache[name] = (len(source), None, source.splitlines(True), name)  # as Jupyter does
+            exec(compile(source, name, "exec"), names)
         for number in plt.get_fignums():
             plt.figure(number).draw_without_rendering()
     finally:

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 from chapters import CHAPTERS, NBS, answers, cells, run
+from published import rank_file, real_texts
 
 import bpe_nb
+from bpe_nb.stages import SmallTokenizer
 
 POEM = "The tide came in at noon,\nthe tide went out by four.\nIt left a shell, a spoon,\nand nothing more.\n"
 BROUGHT_BY_THE_EXTRA = {"bpe_nb", "regex", "matplotlib"}
@@ -20,6 +22,7 @@ CLAIMS = {
     "00_bpe": ["merges[2] == (b'th', b'e')", "b'at sat ' in vocabulary(merges)"],
     "01_bytes": [
         "len(translations['hi'].encode()) > 2 * len(translations['en'].encode())",
+        "curve[257] == 50 / 41",
         "n_characters > 100 * len(seen) and b'[UNK]' in tokens",
     ],
     "02_pretokenization": [
@@ -29,10 +32,17 @@ CLAIMS = {
     ],
     "03_counting": [
         "[b''.join(pair) for pair, _ in training_pairs.most_common(2)] == [b'  ', b'--']",
+        "[pair_counts[b'a', b't'], pair_counts[b't', b'h'], pair_counts[b'e', b' ']] == [6, 4, 0]",
+        "count_words(' the cat ate the rat') == count_words(' the rat ate the cat')",
         "1.5 < max(pair_list_curve(unseen).values()) < 2",
     ],
-    "04_merging": ["curve[756] > max(word_list[756], 2)"],
+    "04_merging": [
+        "train(backwards, 260) == [(b'a', b't'), (b't', b'h'), (b'th', b'e'), (b' ', b'the')]",
+        "len(train(count_words('moon'), 1000)) == 3",
+        "curve[756] > max(word_list[756], 2)",
+    ],
     "05_encoding": [
+        "tiny.encode('the cats') == [258, 32, 99, 256, 115]",  # the diagram in chapter 1
         "bpe_curve(held_out_words)[1000] > max(word_list_curve(commonest, held_out_words).values())",
         "bpe_curve(unseen)[1000] > 1.5",
     ],
@@ -51,6 +61,7 @@ CLAIMS = {
         "min(by_size, key=lambda size: by_size[size]['bits per token']) == 256",
         "500 < min(by_size, key=lambda size: by_size[size]['bits per byte']) < sizes[-1]",
         "all(uncut[8000][key] > by_size[8000][key] for key in ['bytes per token', 'bits per byte'])",
+        "rows[2][1] > 5 * rows[1][1]",
         "by_context[6]['bits per byte'] < 1.05 * by_size[2000]['bits per byte']",
     ],
     "10_compression": [
@@ -66,6 +77,7 @@ CLAIMS = {
         " == [True, True, False, False]",
     ],
     "project": ["not finished"],
+    "cs336": ["[b''.join(pair) for pair in handout] == b'st est ow low west ne'.split()"],
 }
 
 
@@ -137,6 +149,24 @@ def test_the_first_cell_says_what_to_install(name, monkeypatch):
         monkeypatch.setattr(importlib.util, "find_spec", lambda package, missing=missing: package != missing)
         with pytest.raises(AssertionError, match=rf'{missing} is missing.*pip install ".\[notebooks\]"'):
             run(cells(name)[:1])
+
+
+@pytest.mark.parametrize("name", ["00_bpe", "01_bytes", "03_counting", "04_merging"])
+def test_another_sentence_breaks_no_cell(name):
+    sources = [
+        re.sub(r"(?m)^sentence = .*", 'sentence = "Xavier met Zoe at the Yard"', cell) for cell in cells(name)
+    ]
+    assert sources != cells(name)
+    run(source.replace("samples.prose()", "samples.prose()[:5000]") for source in sources)
+
+
+def test_the_answer_in_chapter_6_gives_the_ids_of_gpt_4():
+    gpt4 = bpe_nb.load(rank_file("cl100k"))
+    definitions = answers("06_real_tokenizers")[2].partition("\nassert ")[0]
+    names = run([definitions], {"SmallTokenizer": SmallTokenizer})
+    small = names["small_copy"](gpt4, names["GPT4_PATTERN"])
+    for text in [*real_texts(), "IT'S 1234567  \n\n  x \n "]:
+        assert small.encode_ordinary(text) == gpt4.encode_ordinary(text)
 
 
 def test_chapter_0_is_about_thirty_lines():

@@ -5,8 +5,22 @@ from chapters import answers, cells, run
 
 from bpe_nb.stages import check
 
-STEPS = ["words_of", "pairs_of", "replace_pair", "vocabulary_of", "learn", "encode", "decode"]
-START = "import regex\nfrom bpe_nb.stages import GPT2_PATTERN"
+STEPS = [
+    "words_of",
+    "pairs_of",
+    "replace_pair",
+    "vocabulary_of",
+    "learn",
+    "encode",
+    "decode",
+    "encode_special",
+]
+START = cells("project")[1]  # the imports
+
+
+BY_JOINED_IDS = (
+    'tuple(map(int, " ".join(map(str, word)).replace(f"{pair[0]} {pair[1]}", str(new_id)).split()))'
+)
 
 
 def test_the_answers_finish_the_project_and_land_on_the_curve():
@@ -38,6 +52,16 @@ def test_the_answers_finish_the_project_and_land_on_the_curve():
         ("for piece in regex.findall(GPT2_PATTERN, text)", "for piece in [text]", 6, "cross a cut"),
         ('errors="replace"', "", 7, "must not crash"),
         ("    ids = []", "    raise KeyboardInterrupt", 6, "interrupted"),
+        ("word in regex.findall(GPT2_PATTERN", r"word in regex.findall(r' ?\w+|[^\w]'", 1, "GPT2_PATTERN"),
+        ("piece in regex.findall(GPT2_PATTERN", r"piece in regex.findall(r' ?\w+|[^\w]'", 6, "GPT2_PATTERN"),
+        ("    merged = []\n", f"    return {BY_JOINED_IDS}\n", 3, "whole ids"),
+        ("    merged = []\n", "    merged, word = [], bytes(word)\n", 3, "over 255"),
+        ("counts = Counter()", "counts = Countr()", 2, "in pairs_of: counts = Countr()"),
+        ("counts = Counter()", "counts = Countr()", 2, "Is it misspelled, not imported"),
+        ("key=len, reverse=True", "key=len", 8, "the longer wins"),
+        ("regex.escape(token)", "token", 8, "regex.escape"),
+        ("256 + len(merges) + special", "256 + special", 8, "follow the merges"),
+        ("if not special_tokens:", "if False:", 8, "no special tokens"),
     ],
 )
 def test_a_mistake_is_traced_to_its_step(right, wrong, step, said):

@@ -158,4 +158,6 @@ def test_a_chapter_runs_alone_in_jupyter_after_a_fresh_install(fresh_jupyter, na
     subprocess.run([fresh_jupyter / "jupyter", "execute", "--inplace", "copy.ipynb"], check=True)
     with open("copy.ipynb", encoding="utf-8") as file:
         outputs = [output for cell in json.load(file)["cells"] for output in cell.get("outputs", [])]
-    assert any("image/png" in output.get("data", {}) for output in outputs) == (name != "00_bpe")
+    assert any("image/png" in output.get("data", {}) for output in outputs) == (
+        name not in ("00_bpe", "cs336")
+    )

@@ -6,24 +6,27 @@
 __all__ = ['check']
 
 # %% ../../nbs/internals/checker.ipynb #1de1eea6
-from collections.abc import Callable, Iterable
+import linecache
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from random import Random
+from traceback import walk_tb
 from typing import Any, NamedTuple
 
 from .counting import count_pairs, count_words
 from .encoding import SmallTokenizer
 from .merging import merge_pair, train
-from .text import BYTE_TOKENS, split_bytes
+from .text import BYTE_TOKENS
 
 # %% ../../nbs/internals/checker.ipynb #b074d82b
-def _tokenizer(merges: Iterable[tuple[int, int]]) -> SmallTokenizer:
-    tokens, pairs = list(BYTE_TOKENS), []
+def _tokenizer(merges: Iterable[tuple[int, int]], special_tokens: Sequence[str] = ()) -> SmallTokenizer:
+    tokens = list(BYTE_TOKENS)
+    pairs = []
     for left, right in merges:
         pairs.append((tokens[left], tokens[right]))
         tokens.append(tokens[left] + tokens[right])
-    return SmallTokenizer(pairs)
+    return SmallTokenizer(pairs, special_tokens)
 
 
 def _words_of(text: str) -> dict[tuple[int, ...], int]:
@@ -31,8 +34,9 @@ def _words_of(text: str) -> dict[tuple[int, ...], int]:
 
 
 def _replace_pair(word: tuple[int, ...], pair: tuple[int, int], new_id: int) -> tuple[int, ...]:
-    merged = merge_pair(split_bytes(bytes(word)), (BYTE_TOKENS[pair[0]], BYTE_TOKENS[pair[1]]))
-    return tuple(token[0] if len(token) == 1 else new_id for token in merged)
+    left, right, *tokens = (id_.to_bytes(4, "big") for id_ in (*pair, *word))
+    merged = merge_pair(tuple(tokens), (left, right))
+    return tuple(int.from_bytes(token, "big") if len(token) == 4 else new_id for token in merged)
 
 
 def _learn(text: str, n_merges: int) -> list[tuple[int, int]]:
@@ -40,21 +44,32 @@ def _learn(text: str, n_merges: int) -> list[tuple[int, int]]:
     return [(learned.ids[left], learned.ids[right]) for left, right in learned.merges]
 
 # %% ../../nbs/internals/checker.ipynb #8e386787
+_Case = tuple[tuple[Any, ...], str]  # arguments, and a hint
+
+
 class _Step(NamedTuple):
     right: Callable[..., Any]
-    chosen: list[tuple[tuple[Any, ...], str]]  # arguments, and a hint
+    chosen: list[_Case]
     from_text: Callable[[str], tuple[Any, ...]]
 
 
-_AT, _CAT = [(97, 116)], [(97, 116), (99, 256)]
+_AT = [(97, 116)]  # the merge of a and t
+_CAT = [(97, 116), (99, 256)]
+_USE_THE_PATTERN = (
+    "Cut with GPT2_PATTERN itself. It keeps letters, digits, underscores and contractions apart."
+)
+
+# %% ../../nbs/internals/checker.ipynb #25bac202
 # fmt: off
-_STEPS = {
+_TRAINING_STEPS = {
     "words_of": _Step(_words_of, [
         (("a",), "A word is a tuple of ids, and a byte's id is its value."),
         (("a, b",), "Cut with GPT2_PATTERN, which keeps the space before a word."),
         (("a b b",), "A word that occurs again must be counted again."),
         (("A",), "Leave the text as it is, capitals included."),
         (("é",), "The ids are those of the UTF-8 bytes, not of the characters."),
+        (("a1_b",), _USE_THE_PATTERN),
+        (("it's",), _USE_THE_PATTERN),
         (("",), "An empty text has no words."),
     ], lambda text: (text,)),
     "pairs_of": _Step(count_pairs, [
@@ -63,12 +78,16 @@ _STEPS = {
         (({(1, 2): 1, (1, 2, 3): 1},), "Add up over the words, and let no pair cross from one to the next."),
         (({(1, 1, 1): 1},), "Overlapping pairs all count."),
         (({(1,): 1},), "A word of one id has no pairs."),
+        (({(256, 1): 1},), "A merged word holds ids over 255, which do not fit in a byte."),
     ], lambda text: (_words_of(text),)),
     "replace_pair": _Step(_replace_pair, [
         (((1, 2), (1, 2), 256), "One new id takes the place of both, and the result is a tuple."),
         (((1, 2, 1), (1, 2), 256), "Keep the last id, and do not look beyond it."),
         (((1, 2, 1, 2), (1, 2), 300), "Replace every occurrence, with the id that you were given."),
         (((1, 1, 1), (1, 1), 256), "Where pairs overlap, the leftmost wins."),
+        (((256, 1, 2), (256, 1), 257), "A merged word holds ids over 255, which do not fit in a byte."),
+        (((256, 1, 2), (1, 2), 257), "An id over 255 that an earlier merge made must stay as it is."),
+        (((11, 2, 1, 22), (1, 2), 256), "Compare whole ids. Written as text, 11 2 seems to hold 1 2."),
     ], lambda text: (tuple(text.encode()), (97, 97 + len(text) % 2), 256)),
     "vocabulary_of": _Step(lambda merges: list(_tokenizer(merges).vocab.values()), [
         (([],), "Start with the 256 bytes. bytes([97]) is b'a', but bytes(97) is 97 zeros."),
@@ -85,13 +104,25 @@ _STEPS = {
         (("abc\nab\naz", 2), "In a tie, compare the left tokens first. Do not join the two."),
         (("at", 5), "Stop when no pair is left."),
         (("at", 0), "Make no more merges than you were asked for."),
-    ], lambda text: (text, 6)),
+    ], lambda text: (text, 6 + len(text) // 8)),
+}
+# fmt: on
+
+# %% ../../nbs/internals/checker.ipynb #89017ed6
+def _encode_special(text: str, merges: list[tuple[int, int]], special_tokens: list[str]) -> list[int]:
+    return _tokenizer(merges, special_tokens).encode(text)
+
+
+# fmt: off
+_STEPS = _TRAINING_STEPS | {
     "encode": _Step(lambda text, merges: _tokenizer(merges).encode(text), [
         (("é", []), "With no merges, the ids are the bytes, in a list."),
         ((" A ", []), "Leave the text as it is, capitals and spaces included."),
         (("cat", _CAT), "Merge number n makes the id 256 + n, which a later merge may use."),
         (("cat", [*_AT, (99, 97)]), "The merge that was learned first goes first, wherever it stands."),
         (("a b", [(97, 32)]), "Cut the text into words first. No merge may cross a cut."),
+        (("a1", [(97, 49)]), _USE_THE_PATTERN),
+        (("a's", [(39, 115)]), _USE_THE_PATTERN),
         (("a b b", []), "Every word is encoded in its place, repeats included."),
         (("", _AT), "An empty text has no ids."),
     ], lambda text: (text[::-1], _learn(text, 6))),
@@ -100,45 +131,83 @@ _STEPS = {
         (([195, 169], []), "Join the bytes first, and read them as UTF-8 afterwards."),
         (([97, 195], []), 'A broken character must not crash: use errors="replace".'),
     ], lambda text: (_tokenizer(_learn(text, 6)).encode(text), _learn(text, 6))),
+    "encode_special": _Step(_encode_special, [
+        (("<s>", [], ["<s>"]), "A special token is one id. With no merges, the first has the id 256."),
+        (("at<s>at", _AT, ["<s>"]), "Special ids follow the merges' ids. Encode the text around them."),
+        (("<t><s><s>", [], ["<s>", "<t>"]), "Special ids follow the list's order. A token may repeat."),
+        (("a<|e|>", [], ["<|e|>"]), "A special token may hold a |. regex.escape makes it plain text."),
+        (("<s>!<s>", [], ["<s>", "<s>!"]), "If two special tokens start at one place, the longer wins."),
+        (("at", _AT, []), "With no special tokens, the result is that of encode."),
+    ], lambda text: (text.replace("B", "<|end|>"), _learn(text, 6), ["<|end|>"])),
 }
 # fmt: on
 
+# %% ../../nbs/internals/checker.ipynb #7c477cc1
+_PARAGRAPH = (
+    "It's 7:45, and the café on Bridge Street hasn't opened.  The baker's 120 loaves (at €3.50 each)\n"
+    'are cooling by the door;\tthe note on it says "back_soon".\n\nWe\'ll wait in the rain, then. ☔'
+)
 
-def _cases(step: _Step) -> list[tuple[tuple[Any, ...], str]]:
-    texts = ("".join(Random(n).choices("aabbB é\n", k=2 + n // 4)) for n in range(100))
-    return step.chosen + [
-        (step.from_text(text), "Do the steps before this one pass? Then try it by hand.") for text in texts
-    ]
+
+def _cases(step: _Step) -> list[_Case]:
+    texts = ["".join(Random(seed).choices("aabbB é\n", k=2 + seed // 4)) for seed in range(100)]
+    hint = "Do the steps before this one pass? Then try it by hand."
+    return step.chosen + [(step.from_text(text), hint) for text in [*texts, _PARAGRAPH]]
 
 # %% ../../nbs/internals/checker.ipynb #d25dd9ce
-def _difference(found: Any, wanted: Any) -> str:
+def _difference(found: Any, wanted: Any) -> list[str]:
     if isinstance(found, list) and isinstance(wanted, list) and len(wanted) > 40:
         for at, (one, other) in enumerate(zip(found, wanted)):
             if one != other:
-                return f"gave      {one!r:.200} at position {at}\n  expected  {other!r}"
-        return f"gave      {len(found)} items\n  expected  {len(wanted)}"
-    return f"gave      {dict(found) if isinstance(found, dict) else found!r:.400}\n  expected  {wanted!r}"
+                return [f"gave      {one!r:.200} at position {at}", f"expected  {other!r}"]
+        return [f"gave      {len(found)} items", f"expected  {len(wanted)}"]
+    found, wanted = (dict(each) if isinstance(each, dict) else each for each in (found, wanted))
+    return [f"gave      {found!r:.400}", f"expected  {wanted!r}"]
+
+# %% ../../nbs/internals/checker.ipynb #9c2d8845
+def _readers_line(error: BaseException, function: Callable[..., Any]) -> list[str]:
+    own_names = getattr(function, "__globals__", None)
+    frames = [
+        (frame, number) for frame, number in walk_tb(error.__traceback__) if frame.f_globals is own_names
+    ]
+    if not frames:
+        return []
+    frame, number = frames[-1]
+    line = linecache.getline(frame.f_code.co_filename, number).strip()
+    return [f"in {frame.f_code.co_name}: {line or f'line {number}'}"]
+
+# %% ../../nbs/internals/checker.ipynb #8d33cc3a
+def _hint_for_error(error: Exception, hint: str, is_first_input: bool) -> str:
+    if isinstance(error, NameError):
+        return "That name is unknown. Is it misspelled, not imported, or in a cell that has not run?"
+    if is_first_input:
+        return "This is the simplest input, so look at the line above."
+    return hint
 
 
 def _fault(function: Callable[..., Any], step: _Step) -> str | None:
-    for arguments, hint in _cases(step):
+    "What is wrong with `function`, on the first input that it fails; or None."
+    for number, (arguments, hint) in enumerate(_cases(step)):
         wanted = step.right(*arguments)
         try:
-            if (found := function(*deepcopy(arguments))) == wanted:
+            found = function(*deepcopy(arguments))  # The reader may change the arguments.
+            if found == wanted:
                 continue
-            outcome = _difference(found, dict(wanted) if isinstance(wanted, dict) else wanted)
-            hint = "Did you forget to return the result?" if found is None else hint
+            outcome = _difference(found, wanted)
+            if found is None:
+                hint = "Did you forget to return the result?"
         except NotImplementedError:
             return "is not written yet, or calls a step that is not."
-        except KeyboardInterrupt:
-            outcome = "was still running when you interrupted it"
+        except KeyboardInterrupt as interruption:
+            outcome = ["was still running when you interrupted it", *_readers_line(interruption, function)]
         except Exception as error:
-            outcome = f"raised    {type(error).__name__}: {error}"
+            outcome = [f"raised    {type(error).__name__}: {error}", *_readers_line(error, function)]
+            hint = _hint_for_error(error, hint, number == 0)
         call = f"{function.__name__}({', '.join(map(repr, arguments))})"
-        return f"is wrong.\n  {call}\n  {outcome}\n  Hint: {hint}"
+        return "\n  ".join(["is wrong.", call, *outcome, f"Hint: {hint}"])
     return None
 
-# %% ../../nbs/internals/checker.ipynb #9c2d8845
+# %% ../../nbs/internals/checker.ipynb #b78c8e48
 @dataclass(frozen=True)
 class _Verdict:
     lines: list[str]
@@ -157,13 +226,15 @@ def check(*functions: Callable[..., Any]) -> _Verdict:
     They are taken in the order of the steps, up to the first that is wrong. The result shows
     as a report, with the input that went wrong, and is true if all were right.
     """
-    given, lines = {getattr(function, "__name__", repr(function)): function for function in functions}, []
+    given = {getattr(function, "__name__", repr(function)): function for function in functions}
     if not given or not set(given) <= set(_STEPS):
         raise ValueError(f"check takes functions named {', '.join(_STEPS)}; not {list(given)!s:.100}")
+    lines: list[str] = []
     for number, (name, step) in enumerate(_STEPS.items(), 1):
-        if name in given:
-            fault = _fault(given[name], step)
-            lines.append(f"Step {number}, {name}, {fault or f'is right on {len(_cases(step))} inputs.'}")
-            if fault:
-                return _Verdict(lines, False)
-    return _Verdict(lines, True)
+        if name not in given:
+            continue
+        fault = _fault(given[name], step)
+        if fault:
+            return _Verdict([*lines, f"Step {number}, {name}, {fault}"], passed=False)
+        lines.append(f"Step {number}, {name}, is right on {len(_cases(step))} inputs.")
+    return _Verdict(lines, passed=True)

@@ -37,11 +37,20 @@ class SmallTokenizer:
     def __init__(
         self, merges: Sequence[Pair], special_tokens: Sequence[str] = (), pattern: str = GPT2_PATTERN
     ):
-        self.merges, self.ranks, self.pattern = merges, merge_ranks(merges), pattern
-        tokens = [*BYTE_TOKENS, *(left + right for left, right in merges)]
-        self.ids = {token: token_id for token_id, token in enumerate(tokens)}  # token -> id
-        self.special_tokens = {token: len(tokens) + n for n, token in enumerate(special_tokens)}
-        self.vocab = dict(enumerate(tokens + [token.encode() for token in special_tokens]))  # id -> token
+        self.merges = merges
+        self.ranks = merge_ranks(merges)
+        self.pattern = pattern
+
+        tokens = list(BYTE_TOKENS)
+        for left, right in merges:
+            tokens.append(left + right)
+        self.ids = {token: token_id for token_id, token in enumerate(tokens)}
+
+        self.special_tokens: dict[str, int] = {}
+        for spelling in special_tokens:
+            self.special_tokens[spelling] = len(tokens)
+            tokens.append(spelling.encode())
+        self.vocab = dict(enumerate(tokens))
 
     def encode_ordinary(self, text: str) -> list[int]:
         "The ids of `text`, none of which is a special token's."

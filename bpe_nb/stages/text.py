@@ -32,7 +32,8 @@ def word_list_curve(training: Iterable[bytes], held_out: Iterable[bytes]) -> dic
     "The ratio on the `held_out` words at each vocabulary size. Give lists of words, or their counts."
     uses = Counter(held_out)
     n_bytes = sum(len(word) * count for word, count in uses.items())
-    size, n_tokens = 256, n_bytes
+    size = 256
+    n_tokens = n_bytes  # with bytes alone
     curve = {size: 1.0}
     for word, _ in Counter(training).most_common():
         if len(word) > 1:  # a word of one byte is a token already
