@@ -61,6 +61,14 @@ def is_passing(output: nbformat.NotebookNode) -> bool:
     return bool(re.match(r"bpe_nb: compiling|\s*[\w -]+: .*\[\d\d:\d\d.*/s\]", text))
 
 
+def fold_hidden_code(notebook: nbformat.NotebookNode) -> None:
+    """Have JupyterLab fold away the code that the site leaves out."""
+    for cell in notebook.cells:
+        cell.metadata.pop("jupyter", None)
+        if re.search(r"^#\| (hide|echo: false)$", cell.source, re.MULTILINE):
+            cell.metadata["jupyter"] = {"source_hidden": True}
+
+
 def execute(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
     NotebookClient(
@@ -74,6 +82,7 @@ def execute(path: Path) -> None:
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if not is_passing(output)]
+    fold_hidden_code(notebook)
     nbformat.write(notebook, path)
     nbdev_clean.__wrapped__(fname=str(path))
 

@@ -44,9 +44,10 @@ website:
           - guides/command_line.ipynb
           - guides/corpora.ipynb
           - guides/other_tools.ipynb
-          - guides/mixing.ipynb
           - guides/interop.ipynb
-          - guides/truncating.ipynb
+          - guides/serving.ipynb
+          - guides/mixing.ipynb
+          - guides/reshaping.ipynb
           - guides/extending.ipynb
           - guides/pruning.ipynb
           - guides/adapting.ipynb

@@ -92,7 +92,8 @@ def search(page, query):
 
 
 @pytest.mark.parametrize(
-    "query, entry", [("encode_file", "Tokenizer.encode_file"), ("train_files", "train_files")]
+    "query, entry",
+    [("encode_file", "Tokenizer.encode_file"), ("train_files", "train_files"), ("train", "train")],
 )
 def test_a_search_for_a_name_lands_on_its_entry(page, query, entry):
     search(page, query).first.click()
@@ -124,6 +125,16 @@ def test_each_api_entry_has_an_anchor_and_wrapped_text(page):
     }
     assert len({each["id"] for each in entries}) == len(entries)
     assert [each["name"] for each in entries if each["cut"] or each["raw"] or not each["rendered"]] == []
+
+
+def test_names_on_the_api_page_link_to_their_entries(page):
+    page.goto("api.html")
+    links = page.evaluate(
+        """[...document.querySelectorAll('main section.level2 a[href*="#"]:has(code)')].map(
+            a => [a.innerText, document.getElementById(a.hash.slice(1))?.querySelector('h2').innerText])"""
+    )
+    assert len(links) > 50
+    assert [name for name, heading in links if not (heading or "").endswith(name)] == []
 
 
 def test_the_slider_works_and_the_charts_are_described(page):
