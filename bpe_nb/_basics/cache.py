@@ -93,7 +93,7 @@ def _content_of(name: str) -> bytes | None:
                 return content
     return None
 
-
+# %% ../../nbs/internals/basics/cache.ipynb #7621b858
 BUILT_IN = Path(writing.__file__).parents[1] / "_built"
 
 
@@ -172,7 +172,8 @@ def prepared(
     if getattr(make, "__module__", "") == "__main__":  # Code in a notebook may be edited at any moment.
         return make()
     name = f"{digest(source_digest(), key)}.{label}"
-    if content := recall(name):
+    content = recall(name)
+    if content:
         with suppress(Exception):  # Tables of the wrong shape can fail a check in any way.
             found = tables_in(content)
             if is_sound(found):

@@ -9,7 +9,8 @@ __all__ = ['joined_crc']
 from functools import cache
 
 # %% ../../nbs/internals/basics/checksums.ipynb #e031e8ff
-_DIVISOR, _X_TO_THE_8 = 0xEDB88320, 1 << 23
+_DIVISOR = 0xEDB88320
+_X_TO_THE_8 = 1 << 23
 
 
 def _times(left: int, right: int) -> int:
@@ -17,7 +18,10 @@ def _times(left: int, right: int) -> int:
     for bit in range(31, -1, -1):
         if left >> bit & 1:
             product ^= right
-        right = right >> 1 ^ _DIVISOR * (right & 1)
+        overflows = right & 1
+        right >>= 1  # Multiply by x.
+        if overflows:
+            right ^= _DIVISOR
     return product
 
 # %% ../../nbs/internals/basics/checksums.ipynb #7867ab18

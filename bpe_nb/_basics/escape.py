@@ -22,7 +22,8 @@ _SHORT_FORMS = {"\n": r"\n", "\r": r"\r", "\t": r"\t", "\\": r"\\"}
 
 def _escaped(match: regex.Match[str]) -> str:
     "The escape sequence for one matched character."
-    char, code = match[0], ord(match[0])
+    char = match[0]
+    code = ord(char)
     if char in _SHORT_FORMS:
         return _SHORT_FORMS[char]
     if code < 0x80 or 0xDC80 <= code <= 0xDCFF:
@@ -48,8 +49,8 @@ def spell(token: bytes) -> str:
 # %% ../../nbs/internals/basics/escape.ipynb #e5c5a057
 def _as_text(cell: str) -> str:
     shown = printable(cell)
-    runs = unicodedata.normalize("NFKC", shown).lstrip().startswith(("=", "+", "-", "@"))
-    return "'" * runs + shown
+    is_formula = unicodedata.normalize("NFKC", shown).lstrip().startswith(("=", "+", "-", "@"))
+    return "'" + shown if is_formula else shown
 
 # %% ../../nbs/internals/basics/escape.ipynb #a3474a4d
 def write_csv(path: str | os.PathLike[str], rows: Iterable[Sequence[str | float]]) -> None:

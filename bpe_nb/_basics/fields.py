@@ -41,7 +41,8 @@ def read_whole(path: Path) -> bytes:
     with path.open("rb") as file:
         head = file.read(256)
         _refuse_other_kinds(head)
-        data, size = bytearray(head), os.fstat(file.fileno()).st_size
+        data = bytearray(head)
+        size = os.fstat(file.fileno()).st_size
         while max(size, len(data)) <= MAX_MODEL_BYTES and (more := file.read(1 << 20)):
             data += more
     if max(size, len(data)) > MAX_MODEL_BYTES:
@@ -130,7 +131,8 @@ def id_table(table: dict[str, Any]) -> dict[str, int]:
 # %% ../../nbs/internals/basics/fields.ipynb #abafbbf9
 def check_version(header: dict[str, Any], version: int) -> None:
     "Refuse a file of ours unless its format is `version` or an earlier one."
-    if not 1 <= (found := field_of(header, "version", int)) <= version:
+    found = field_of(header, "version", int)
+    if not 1 <= found <= version:
         advice = ": upgrade bpe_nb" if found > version else ""
         raise ValueError(
             f"the file has format version {found}, and this bpe_nb reads up to {version}{advice}"

@@ -26,7 +26,9 @@ _RESULT_BYTES = 2000  # about what a `Future` takes
 
 class _Lane:
     def __init__(self, items: Iterable[Any]) -> None:
-        self.items, self.results, self.is_free = iter(items), deque[Future[Any]](), True
+        self.items = iter(items)
+        self.results = deque[Future[Any]]()
+        self.is_free = True
         self.n_bytes = 0  # in the finished results
 
 
@@ -40,13 +42,17 @@ def _next_lane(lanes: deque[_Lane], n_workers: int) -> _Lane | None:
 # %% ../../nbs/internals/basics/lanes.ipynb #5ffcd15e
 class _Crew:
     def __init__(self, function: Callable[[Any], Any], n_workers: int) -> None:
-        self.function, self.n_workers = function, n_workers
-        self.lanes, self.changed, self.is_stopped = deque[_Lane](), Condition(), False
+        self.function = function
+        self.n_workers = n_workers
+        self.lanes = deque[_Lane]()
+        self.changed = Condition()
+        self.is_stopped = False
 
     def _reserve(self) -> tuple[_Lane, Future[Any]] | None:
         with self.changed:
             while not self.is_stopped:
-                if lane := _next_lane(self.lanes, self.n_workers):
+                lane = _next_lane(self.lanes, self.n_workers)
+                if lane:
                     lane.is_free = False
                     lane.results.append(Future())
                     self.changed.notify_all()
@@ -58,7 +64,8 @@ class _Crew:
         while reserved := self._reserve():
             lane, result = reserved
             try:
-                if (item := next(lane.items, _END)) is not _END:
+                item = next(lane.items, _END)
+                if item is not _END:
                     with self.changed:
                         lane.is_free = True
                         self.changed.notify_all()
@@ -85,7 +92,8 @@ class _Crew:
 # %% ../../nbs/internals/basics/lanes.ipynb #962527d5
 def in_lanes(function: Callable[[A], B], lanes: Iterable[Iterable[A]], workers: int | None) -> Iterator[B]:
     "Like `map` over the items of each lane in turn, with both fetching and `function` on several threads."
-    n_workers, waiting = resolve_workers(workers), iter(lanes)
+    n_workers = resolve_workers(workers)
+    waiting = iter(lanes)
     if n_workers == 1:
         yield from map(function, chain.from_iterable(waiting))
         return
@@ -94,7 +102,11 @@ def in_lanes(function: Callable[[A], B], lanes: Iterable[Iterable[A]], workers: 
     try:
         for thread in threads:
             thread.start()
-        while (new := [*map(_Lane, islice(waiting, 2 * n_workers - len(crew.lanes)))]) or crew.lanes:
+        while True:
+            n_wanted = 2 * n_workers - len(crew.lanes)
+            new = [_Lane(items) for items in islice(waiting, n_wanted)]
+            if not new and not crew.lanes:
+                break
             with crew.changed:
                 crew.lanes.extend(new)
                 crew.changed.notify_all()

@@ -15,12 +15,14 @@ from typing import Any
 
 # %% ../../nbs/internals/basics/limits.ipynb #9b446ad7
 ID_BITS, RANK_BITS = 21, 22
-MAX_ID, MAX_MERGES = 2**ID_BITS - 1, 2**RANK_BITS - 1
+MAX_ID = 2**ID_BITS - 1
+MAX_MERGES = 2**RANK_BITS - 1
 MAX_WORD_BYTES = 128 * 2**20
 MAX_LINE_BYTES = 256 * 2**20
 MAX_MODEL_BYTES = 512 * 2**20
 MAX_SYMBOLS = 2**30
-LONG_TOKEN, MAX_LONG_TOKEN_BYTES = 256, 32 * 2**20
+LONG_TOKEN = 256
+MAX_LONG_TOKEN_BYTES = 32 * 2**20
 
 # %% ../../nbs/internals/basics/limits.ipynb #d0192eca
 def whole_number(value: Any, name: str, least: int | None = None) -> int:

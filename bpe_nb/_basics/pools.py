@@ -31,7 +31,7 @@ IDLE_BYTES_PER_CORE = 192 << 20
 
 class Measured(Protocol):
     n_bytes: int  # the memory that it holds
-    n_counted: int  # what `n_bytes` was when it was last put back
+    n_counted: int  # what `n_bytes` was when it was last put back, to tell whether it has grown
 
 
 M = TypeVar("M", bound=Measured)
@@ -53,7 +53,8 @@ class Pool(list[M]):
 def _keep_to_cap() -> None:
     room = IDLE_BYTES_PER_CORE * min(max(resolve_workers(None), 2), 16)
     for item_ref, pool_ref in reversed(_POOL_OF.copy().items()):
-        item, pool = item_ref(), pool_ref()
+        item = item_ref()
+        pool = pool_ref()
         if item is None or pool is None:
             _POOL_OF.pop(item_ref, None)
         elif item in pool and item.n_bytes <= room:

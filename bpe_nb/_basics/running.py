@@ -22,7 +22,7 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any, Generic, TypeVar
 
-from .lazy import IMPORTING
+from .lazy import DRAWING, IMPORTING
 from .limits import whole_number
 
 # %% ../../nbs/internals/basics/running.ipynb #f4d963a3
@@ -49,7 +49,8 @@ def _pool(n_threads: int) -> Iterator[Callable[[Callable[[], B]], "Future[B]"]]:
                 future.set_exception(error)
 
     def submit(task: Callable[[], B]) -> "Future[B]":
-        tasks.put((future := Future[B](), task))
+        future = Future[B]()
+        tasks.put((future, task))
         return future
 
     threads = [Thread(target=serve, daemon=True) for _ in range(n_threads)]
@@ -77,7 +78,8 @@ def in_threads(function: Callable[[A], B], items: Iterable[A], workers: int | No
     if isinstance(items, Divided):
         yield from items.map(function, workers)
         return
-    n_workers, rest = resolve_workers(workers), iter(items)
+    n_workers = resolve_workers(workers)
+    rest = iter(items)
     first = list(islice(rest, 2 if n_workers > 1 else 0))
     if len(first) < 2:
         yield from map(function, chain(first, rest))
@@ -119,14 +121,16 @@ def _tqdm() -> Any:
     with IMPORTING, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         from tqdm.auto import tqdm
-    return type("tqdm", (tqdm,), {"monitor_interval": 0, "_lock": IMPORTING})
+    return type("tqdm", (tqdm,), {"monitor_interval": 0, "_lock": DRAWING})
 
 
 class Bar:
     "Counts work done, and shows it once `delay` seconds have passed."
 
     def __init__(self, delay: float, **options: Any) -> None:
-        self._due, self._options, self._done = time.monotonic() + delay, options, 0
+        self._due = time.monotonic() + delay
+        self._options = options
+        self._done = 0
         self._shown: Any = None
 
     def update(self, n: int) -> None:
@@ -151,7 +155,12 @@ class Bar:
 def bar(progress: bool | None, description: str, total: int | None = None, unit: str = "B") -> Iterator[Bar]:
     "A `Bar` for the length of a `with` block."
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    delay = 0 if progress else 1 if progress is None and watched else float("inf")
+    if progress:
+        delay = 0.0
+    elif progress is None and watched:
+        delay = 1.0
+    else:
+        delay = float("inf")
     counter = Bar(
         delay, desc=description, total=total, unit=unit, unit_scale=unit == "B", leave=bool(progress)
     )

@@ -139,7 +139,8 @@ def passing(test: str, pin: bool = False) -> NDArray[np.bool_]:
     "For each code point, whether it passes the one-character `test`; with `pin`, whether its stand-in does."
     found = np.zeros(0x110000, bool)
     if pin:
-        found[:], (disputed, stand_ins) = passing(test), _disputed()
+        found[:] = passing(test)
+        disputed, stand_ins = _disputed()
         found[disputed] = found[stand_ins]
         return found
     for run in regex.finditer(f"(?:{test})" + "{1,4096}", _every_character()):
@@ -151,9 +152,15 @@ def passing(test: str, pin: bool = False) -> NDArray[np.bool_]:
 def _disputed() -> tuple[NDArray[Any], NDArray[Any]]:
     "The code points that `pinned` replaces, and their stand-ins."
     names, ends = runs()
-    classes = np.repeat(np.frombuffer("".join(names).encode(), np.uint8), np.diff([0, *ends]))
-    found = [np.flatnonzero((classes == ord(name)) & ~passing(test)) for name, (test, _) in CLASSES.items()]
-    return np.concatenate(found), np.repeat([ord(char) for _, char in CLASSES.values()], [*map(len, found)])
+    run_lengths = np.diff([0, *ends])
+    classes = np.repeat(np.frombuffer("".join(names).encode(), np.uint8), run_lengths)
+    code_points = []
+    stand_ins = []
+    for name, (test, stand_in) in CLASSES.items():
+        disputed = np.flatnonzero((classes == ord(name)) & ~passing(test))
+        code_points.append(disputed)
+        stand_ins.append(np.full(len(disputed), ord(stand_in)))
+    return np.concatenate(code_points), np.concatenate(stand_ins)
 
 # %% ../../nbs/internals/basics/unicode.ipynb #5b0f41f5
 def characters(data: bytes) -> str:

@@ -54,17 +54,19 @@ else:
         finally:
             os.close(handle)
 
-
+# %% ../../nbs/internals/basics/writing.ipynb #07d2807b
 def _remove(path: Path) -> None:
-    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def clear_leftovers(folder: Path, names: str) -> None:
     "Remove what dead writers left in `folder`, for the targets whose names match the regex `names`."
+    partial_name = re.compile(rf"\.(?:{names})\.[0-9a-f]{{8}}\.partial")
     with suppress(OSError):
-        for entry in filter(
-            re.compile(rf"\.(?:{names})\.[0-9a-f]{{8}}\.partial").fullmatch, os.listdir(folder)
-        ):
+        for entry in filter(partial_name.fullmatch, os.listdir(folder)):
             with suppress(OSError), locked(folder / entry) as is_free:
                 if is_free:
                     _remove(folder / entry)
@@ -78,7 +80,10 @@ def neighbour(target: Path, *, folder: bool = False, tidy: bool = True, mode: in
     while True:
         path = target.with_name(f".{target.name[:50]}.{os.urandom(4).hex()}.partial")
         with ExitStack() as stack:
-            path.mkdir() if folder else path.touch(mode, exist_ok=False)
+            if folder:
+                path.mkdir()
+            else:
+                path.touch(mode, exist_ok=False)
             stack.callback(_remove, path)
             try:
                 is_ours = stack.enter_context(locked(path)) and path.exists()
@@ -106,7 +111,8 @@ def atomic_write(path: PathName, *, durable: bool = True, tidy: bool = True) -> 
     "A binary file that takes the place of `path` only if the `with` block ends without an error."
     if not os.path.basename(path):  # This also refuses a number, which `open` would take for a descriptor.
         raise IsADirectoryError(errno.EISDIR, "The output needs the name of a file", os.fspath(path))
-    if (number := descriptor_of(path)) is not None or (os.path.exists(path) and not os.path.isfile(path)):
+    number = descriptor_of(path)
+    if number is not None or (os.path.exists(path) and not os.path.isfile(path)):
         with open(path if number is None else os.dup(number), "wb") as file:
             yield file
         return
@@ -156,9 +162,11 @@ def _check_writable(out: PathName) -> None:
 # %% ../../nbs/internals/basics/writing.ipynb #4cf20522
 def check_outputs(outputs: Iterable[PathName], inputs: Iterable[PathName]) -> None:
     "Raise unless each of `outputs` can be written without harm to the `inputs` or to the others."
-    read, written = {_identity(name, "stdin") for name in inputs} - {None}, dict[Hashable, bool]()
+    read = {_identity(name, "stdin") for name in inputs} - {None}
+    written = dict[Hashable, bool]()
     for out in outputs:
-        file, name = _identity(out, "stdout"), "standard output" if out == "-" else out
+        file = _identity(out, "stdout")
+        name = "standard output" if out == "-" else out
         if file in read:
             raise ValueError(f"{name} is an input too, and will not be written to; choose another output")
         if file in written and not (written[file] and is_stream(out)):
