@@ -52,7 +52,8 @@ def checked_special_tokens(tokens: Iterable[str] | None) -> list[str]:
 _OTHER_SPACE = (
     rb"[\t-\r]|\xc2[\x85\xa0]|\xe1\x9a\x80|\xe2\x80[\x80-\x8a\xa8\xa9\xaf]|\xe2\x81\x9f|\xe3\x80\x80"
 )
-_WHITE_SPACE, _ALL_BUT_SPACES = b"(?: |%b)+" % _OTHER_SPACE, b"(?:%b)+" % _OTHER_SPACE
+_WHITE_SPACE = b"(?: |%b)+" % _OTHER_SPACE
+_ALL_BUT_SPACES = b"(?:%b)+" % _OTHER_SPACE
 
 
 def _past_spaces(data: bytes, at: int, spaces: bytes = _WHITE_SPACE) -> int:
@@ -72,12 +73,15 @@ def _touches_word(data: bytes, start: int, end: int) -> bool:
 # %% ../../nbs/internals/text/added_tokens.ipynb #a1694a99
 class Spellings:
     def __init__(self, spellings: Iterable[bytes]) -> None:
-        self.known, self.sizes = frozenset(filter(None, spellings)), dict[bytes, dict[int, None]]()
-        n = min([4, *map(len, self.known)])
+        self.known = frozenset(filter(None, spellings))
+        self.sizes = dict[bytes, dict[int, None]]()  # first bytes -> sizes, the longest first
+        n_first = min([4, *map(len, self.known)])
         for spelling in sorted(self.known, key=len, reverse=True):
-            self.sizes.setdefault(spelling[:n], {})[len(spelling)] = None
-        sets = (b"[%b]" % re.escape(bytes(set(column))) for column in zip(*self.sizes))
-        source = b"|".join(map(re.escape, self.sizes)) if len(self.sizes) <= 32 else b"".join(sets)
+            self.sizes.setdefault(spelling[:n_first], {})[len(spelling)] = None
+        if len(self.sizes) <= 32:
+            source = b"|".join(map(re.escape, self.sizes))
+        else:  # a set of possible bytes for each position
+            source = b"".join(b"[%b]" % re.escape(bytes(set(column))) for column in zip(*self.sizes))
         self.starts = re.compile(source or b"(?!)")  # (?!) matches nowhere
         self.all_sizes = {len(spelling) for spelling in self.known}
 
@@ -110,10 +114,12 @@ class TokenFinder:
         keeps_spaces: bool = False,
     ) -> None:
         self.tokens = {spelling(token.text): token for token in tokens}
-        self.spellings, self.keeps_spaces = Spellings(self.tokens), keeps_spaces
+        self.spellings = Spellings(self.tokens)
+        self.keeps_spaces = keeps_spaces
 
     def spans(self, data: bytes) -> Iterator[tuple[int, int, int | None]]:
-        done, spaces = 0, _ALL_BUT_SPACES if self.keeps_spaces else _WHITE_SPACE
+        done = 0
+        spaces = _ALL_BUT_SPACES if self.keeps_spaces else _WHITE_SPACE
         for start, end in self.spellings.every(data) if self.tokens else ():
             token = self.tokens[data[start:end]]
             if token.single_word and _touches_word(data, start, end):

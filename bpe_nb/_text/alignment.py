@@ -39,12 +39,15 @@ def _unchanged(start: int, end: int) -> Ranges:
 
 def _sources(data: bytes, form: NormalForm | None) -> Ranges:
     "For each byte of `data` once normalized, the span of `data` that it comes from."
-    parts, done = [], 0
+    parts = []
+    done = 0
     if form and normalized(data, form) != data:
         for run in re.finditer(rb"[\x00-\x7f]?[\x80-\xff]+", data):
-            at, changes = run.start(), normalized(run[0], form) != run[0]
+            at = run.start()
+            changes = normalized(run[0], form) != run[0]
             for cluster in map(raw_bytes, _clusters(characters(run[0]), form)) if changes else ():
-                if (result := normalized(cluster, form)) != cluster:
+                result = normalized(cluster, form)
+                if result != cluster:
                     parts += [_unchanged(done, at), np.full((len(result), 2), (at, at + len(cluster)))]
                     done = at + len(cluster)
                 at += len(cluster)
@@ -52,7 +55,8 @@ def _sources(data: bytes, form: NormalForm | None) -> Ranges:
 
 # %% ../../nbs/internals/text/alignment.ipynb #66d44220
 def _after_edits(sources: Ranges, edits: Iterable[Edit]) -> Ranges:
-    parts, done = [], 0
+    parts = []
+    done = 0
     for start, end, new in edits:
         span = sources[start, 0], sources[end - 1, 1] if end > start else sources[start, 0]
         parts += [sources[done:start], np.full((len(new), 2), span)]
@@ -61,16 +65,18 @@ def _after_edits(sources: Ranges, edits: Iterable[Edit]) -> Ranges:
 
 # %% ../../nbs/internals/text/alignment.ipynb #73db9c70
 def _all_sources(splitter: Splitter, data: bytes, vocab: Mapping[int, bytes]) -> Iterator[Ranges]:
-    (early, late), normalizer = splitter.finders[splitter.cuts_at_special], splitter.normalizer
+    early, late = splitter.finders[splitter.cuts_at_special]
+    normalizer = splitter.normalizer
     for start, end, id_ in early.spans(data):
         if id_ is not None:
             yield np.full((len(vocab[id_]), 2), (start, end))
             continue
-        text, form = data[start:end], normalizer.form
-        text, sources = normalized(text, form), _sources(text, form) + start
+        text = normalized(data[start:end], normalizer.form)
+        sources = _sources(data[start:end], normalizer.form) + start
         for step in normalizer.steps(False, splitter.kept):
             edits = list(step(text))
-            text, sources = edited(text, edits), _after_edits(sources, edits)
+            text = edited(text, edits)
+            sources = _after_edits(sources, edits)
         for first, last, late_id in late.spans(text):
             if late_id is not None:
                 yield np.full((len(vocab[late_id]), 2), (sources[first, 0], sources[last - 1, 1]))
@@ -80,12 +86,16 @@ def _all_sources(splitter: Splitter, data: bytes, vocab: Mapping[int, bytes]) ->
             yield sources[first:last]
 
 # %% ../../nbs/internals/text/alignment.ipynb #ff788381
+def _shares_an_id(splitter: Splitter) -> bool:
+    return len({*splitter.ids.values()}) < len(splitter.ids)
+
+
 def byte_spans(
     splitter: Splitter, data: bytes, ends: NDArray[np.int64], vocab: Mapping[int, bytes]
 ) -> Ranges:
     "The span of `data` behind each token, given where the tokens end in the rewritten text."
     starts = np.concatenate([[0], ends])[:-1]
-    if not (len(ends) and (splitter.rewrites or len({*splitter.ids.values()}) < len(splitter.ids))):
+    if not len(ends) or not (splitter.rewrites or _shares_an_id(splitter)):
         return np.stack([starts, ends], axis=1)
     sources = np.concatenate(list(_all_sources(splitter, data, vocab)))
     return np.stack([sources[starts, 0], sources[ends - 1, 1]], axis=1)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Branches', 'Edit', 'charsmap_of', 'Charsmap', 'edited']
 
-# %% ../../nbs/internals/text/charsmap.ipynb #3b2fbce7
+# %% ../../nbs/internals/text/charsmap.ipynb #d93a9c5f
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -15,39 +15,55 @@ import numpy as np
 
 from .added_tokens import Spellings
 
-# %% ../../nbs/internals/text/charsmap.ipynb #19bbcf88
-Branches = dict[
-    int, tuple[int, bytes | None]
-]  # for each byte: the next node, and a replacement if a key ends
+# %% ../../nbs/internals/text/charsmap.ipynb #54483584
+Branches = dict[int, tuple[int, bytes | None]]  # byte -> the next node, and a replacement if a key ends
+_ENDS_A_KEY = 1 << 8
+_IS_FAR = 1 << 9
+_IS_VALUE = 1 << 31
 
 
+def _base_of(units: list[int], at: int) -> int:
+    offset = units[at] >> 10
+    return at ^ (offset << 8 if units[at] & _IS_FAR else offset)
+
+
+def _replacement(units: list[int], texts: bytes, base: int) -> bytes:
+    if base < len(units):
+        start = units[base] & ~_IS_VALUE
+        end = texts.find(0, start)
+        if end >= 0:
+            return texts[start:end]
+    raise ValueError("the normalizer's table is damaged")
+
+# %% ../../nbs/internals/text/charsmap.ipynb #0bddf433
 def _trie(table: bytes) -> tuple[int, dict[int, Branches]]:
     "The root, and the branches of each node that it leads to."
     size = int.from_bytes(table[:4], "little")
     if not size or size % 4 or 4 + size > len(table):
         raise ValueError("the normalizer's table is cut short")
-    units, texts = np.frombuffer(table, "<u4", size // 4, 4).tolist(), table[4 + size :]
+    units = np.frombuffer(table, "<u4", size // 4, 4).tolist()
+    texts = table[4 + size :]
 
-    def base_of(at: int) -> int:
-        return int(at ^ (units[at] >> 10) << ((units[at] & 512) >> 6))
-
-    children, nodes = defaultdict[int, list[int]](list), dict[int, Branches]()
+    children = defaultdict[int, list[int]](list)
     for at, unit in enumerate(units):
-        if unit & 255 and not unit >> 31:
-            children[at ^ unit & 255].append(at)
-    waiting = [base_of(0)]
+        label = unit & 255
+        if label and not unit & _IS_VALUE:
+            children[at ^ label].append(at)
+
+    root = _base_of(units, 0)
+    nodes = dict[int, Branches]()
+    waiting = [root]
     while waiting:
-        if (base := waiting.pop()) not in nodes:
-            nodes[base] = {}
-            for at in children[base]:
-                child, replacement = base_of(at), None
-                if units[at] & 256:
-                    if child >= len(units) or (end := texts.find(0, start := units[child] & ~(1 << 31))) < 0:
-                        raise ValueError("the normalizer's table is damaged")
-                    replacement = texts[start:end]
-                nodes[base][units[at] & 255] = child, replacement
-                waiting.append(child)
-    return base_of(0), nodes
+        base = waiting.pop()
+        if base in nodes:
+            continue
+        nodes[base] = {}
+        for at in children[base]:
+            child = _base_of(units, at)
+            replacement = _replacement(units, texts, child) if units[at] & _ENDS_A_KEY else None
+            nodes[base][units[at] & 255] = child, replacement
+            waiting.append(child)
+    return root, nodes
 
 # %% ../../nbs/internals/text/charsmap.ipynb #10504fc1
 Edit = tuple[int, int, bytes]
@@ -66,27 +82,33 @@ class Charsmap:
         self.remembered = lru_cache(1 << 16)(self._edits_in)
 
     def _edits_in(self, run: bytes) -> list[Edit]:
-        edits, start = [], 0
+        edits = []
+        start = 0
         while start < len(run):
-            node, found = self.root, None
+            node = self.root
+            found = None
             for at in range(start, min(len(run), start + _LONGEST_KEY)):
-                if (branch := self.nodes[node].get(run[at])) is None:
+                branch = self.nodes[node].get(run[at])
+                if branch is None:
                     break
-                node, found = branch[0], found if branch[1] is None else (start, at + 1, branch[1])
-            edits += [found] if found else []
-            start = found[1] if found else start + 1
+                node, replacement = branch
+                if replacement is not None:
+                    found = (start, at + 1, replacement)  # A longer key may still replace it.
+            if found:
+                edits.append(found)
+                start = found[1]
+            else:
+                start += 1
         return edits
 
     def edits(self, data: bytes, kept: Spellings | None = None) -> Iterator[Edit]:
         "What the table changes in `data`, apart from the matches of `kept`."
-        bounds = [
-            0,
-            *(at for span in (kept.every(data) if kept else ()) for at in span),
-            len(data),
-        ]
+        kept_spans = kept.every(data) if kept else ()
+        bounds = [0, *(at for span in kept_spans for at in span), len(data)]
         for first, last in zip(bounds[::2], bounds[1::2]):
             for run in self.runs.finditer(data, first, last):
-                for start, end, new in (self.remembered if len(run[0]) < 200 else self._edits_in)(run[0]):
+                edits_in = self.remembered if len(run[0]) < 200 else self._edits_in
+                for start, end, new in edits_in(run[0]):
                     yield run.start() + start, run.start() + end, new
 
 
@@ -94,7 +116,8 @@ charsmap_of = lru_cache(8)(Charsmap)
 
 
 def edited(data: bytes, edits: Iterable[Edit]) -> bytes:
-    parts, done = list[bytes](), 0
+    parts = list[bytes]()
+    done = 0
     for start, end, new in edits:
         parts += data[done:start], new
         done = end

@@ -27,7 +27,10 @@ class _Part(NamedTuple):
 
 class _Reader:
     def __init__(self, pattern: str, source: Dialect, target: Dialect) -> None:
-        self.pattern, self.source, self.target, self.at = pattern, source, target, 0
+        self.pattern = pattern
+        self.source = source
+        self.target = target
+        self.at = 0
 
     def take(self, expected: str) -> str:
         "Step over the regex `expected` and return what it matched, or '' if it does not come next."
@@ -57,13 +60,15 @@ _BY_NUMBER = {
 
 
 def _character(reader: _Reader, plain: str) -> str:
-    if number := reader.take(_BY_NUMBER[reader.source]):
+    number = reader.take(_BY_NUMBER[reader.source])
+    if number:
         return chr(int(number[2:].strip("{}"), 16))
-    if control := reader.take(r"\\[nrtfv]"):
+    control = reader.take(r"\\[nrtfv]")
+    if control:
         return next(char for char, escape in _CONTROLS.items() if escape == control)
-    if char := reader.take(
-        r"\\[^0-9A-Za-z<>]" if reader.source == "fancy-regex" else r"\\[^0-9A-Za-z]"
-    ) or reader.take(plain):
+    escaped = r"\\[^0-9A-Za-z<>]" if reader.source == "fancy-regex" else r"\\[^0-9A-Za-z]"
+    char = reader.take(escaped) or reader.take(plain)
+    if char:
         return char[-1]
     raise reader.refuse()
 
@@ -87,15 +92,20 @@ def _cases(reader: _Reader, char: str) -> str:
 def _word_characters(reader: _Reader, in_brackets: bool = False) -> str:
     if "Oniguruma" not in (reader.source, reader.target):
         return r"\w"
-    extra = r"\u200c\u200d" if reader.source != "Oniguruma" else "" if in_brackets else "²³¹¼½¾"
+    if reader.source != "Oniguruma":
+        extra = r"\u200c\u200d"
+    elif in_brackets:
+        extra = ""
+    else:
+        extra = "²³¹¼½¾"
     return r"\p{Alphabetic}\p{M}\p{Nd}\p{Pc}" + extra
 
 
 def _property(reader: _Reader) -> str:
     "A class such as `\\s` or `\\p{L}`, or '' if none comes next."
-    found = reader.take(r"\\[pP]\{[A-Za-z_]+\}") or (
-        reader.source != "Oniguruma" and reader.take(r"\\[pP][A-Z]")
-    )
+    found = reader.take(r"\\[pP]\{[A-Za-z_]+\}")
+    if not found and reader.source != "Oniguruma":
+        found = reader.take(r"\\[pP][A-Z]")
     if not found:
         return reader.take(r"\\[sSdD]")
     name = found[2:].strip("{}")
@@ -107,7 +117,8 @@ def _property(reader: _Reader) -> str:
 
 # %% ../../nbs/internals/text/dialects.ipynb #35d8684a
 def _bracket_item(reader: _Reader, ignore_case: bool) -> str:
-    if found := reader.take(r"\\w" if reader.target == "Python" else r"\\[wW]") or _property(reader):
+    found = reader.take(r"\\w" if reader.target == "Python" else r"\\[wW]") or _property(reader)
+    if found:
         if ignore_case and found[1] not in ("sd" if reader.source == "Oniguruma" else "sSdDwW"):
             raise reader.refuse(f"it ignores the case of {found}")
         word = _word_characters(reader, in_brackets=True)
@@ -140,7 +151,8 @@ def _combined(left: str, operator: str, right: str) -> str:
 
 def _operand(reader: _Reader, ignore_case: bool, operators: str) -> str:
     "All that comes before the next operator or closing bracket, as a regex for one character."
-    items, nested = "", list[str]()
+    items = ""
+    nested = list[str]()
     while not (items or nested) or not reader.sees(rf"\]|{operators}"):
         if reader.source != "Python" and reader.take(r"\[(?!:)"):
             nested.append(_brackets(reader, ignore_case))
@@ -171,11 +183,13 @@ def with_sets_spelled_out(pattern: str) -> str:
     "`pattern`, with each operation on sets in a form that `regex` understands."
     if re.search(r"\(\?\w*V1", pattern):  # With this flag, `regex` has sets of its own.
         return pattern
-    done, rest = "", pattern
+    done = ""
+    rest = pattern
     while found := re.search(_ESCAPE_OR_CLASS, rest):
         inside = re.sub(r"(?s)\\[^pP]|\[:\^?\w+:\]", "x", found[1] or "")
         has_operator = re.search(r".(&&|--|~~)[\[\\]", inside)
-        text, end = found[0], found.end()
+        text = found[0]
+        end = found.end()
         if has_operator or re.search(r"\[|.&&.", inside):
             reader = _Reader(pattern, "fancy-regex", "Python")
             n_before = len(pattern) - len(rest)
@@ -206,40 +220,47 @@ def _anchor(reader: _Reader) -> str:
     return anchors.get(reader.take("|".join(map(re.escape, anchors))), "")
 
 # %% ../../nbs/internals/text/dialects.ipynb #451946cd
+def _group(reader: _Reader, opening: str, flags: str) -> _Part:
+    "The rest of a group, after its `opening`, such as `(` or `(?!`."
+    inner = _alternatives(reader, flags + opening if opening.endswith(":") else flags)
+    is_lookbehind = opening in ("(?<=", "(?<!")
+    if is_lookbehind and reader.target != "Python" and re.search(r"(?<!\\)\(\?<?[=!]|\\z", inner.text):
+        raise reader.refuse("it has a look-around, a word boundary or an end inside a look-behind")
+    if not reader.take(r"\)"):
+        raise reader.refuse("a group is never closed")
+    is_lookaround = opening[-1] in "=!"
+    kept_opening = opening if is_lookaround or opening == "(?>" else "(?:"
+    return _Part(kept_opening + inner.text + ")", is_lookaround or inner.may_be_empty)
+
+# %% ../../nbs/internals/text/dialects.ipynb #92b1eb77
 def _atom(reader: _Reader, flags: str) -> _Part:
     settable = "i" if reader.source == "Oniguruma" else "is"
-    if opening := reader.take(rf"\((\?([{settable}]*:|<?[=!]|>|P?<\w+>)|(?![?*]))"):
-        inner = _alternatives(reader, flags + opening if opening.endswith(":") else flags)
-        if (
-            opening in ("(?<=", "(?<!")
-            and reader.target != "Python"
-            and re.search(r"(?<!\\)\(\?<?[=!]|\\z", inner.text)
-        ):
-            raise reader.refuse("it has a look-around, a word boundary or an end inside a look-behind")
-        if not reader.take(r"\)"):
-            raise reader.refuse("a group is never closed")
-        looks = opening[-1] in "=!"
-        return _Part(
-            (opening if looks or opening == "(?>" else "(?:") + inner.text + ")", looks or inner.may_be_empty
-        )
+    opening = reader.take(rf"\((\?([{settable}]*:|<?[=!]|>|P?<\w+>)|(?![?*]))")
+    if opening:
+        return _group(reader, opening, flags)
     if reader.take(r"\["):
         return _Part(_brackets(reader, "i" in flags))
-    if word := reader.take(r"\\[wW]"):
+    word = reader.take(r"\\[wW]")
+    if word:
         return _Part(("[" if word == r"\w" else "[^") + _word_characters(reader) + "]")
     if reader.take(r"\."):
         return _Part(r"[\s\S]" if "s" in flags else ".")
     if "i" not in flags:
         return _Part(_property(reader) or _written(reader, _character(reader, r"[^\\|?*+(){]")))
-    if reader.source == "Oniguruma" and (pair := reader.take("(?i:s[st]|f[fil])")):
+    pair = reader.take("(?i:s[st]|f[fil])") if reader.source == "Oniguruma" else None
+    if pair:
         raise reader.refuse(f"it ignores the case of {pair!r}, which also matches a ligature")
-    if found := reader.take(r"\\[sSdD]"):
+    found = reader.take(r"\\[sSdD]")
+    if found:
         return _Part(found)
     char = _character(reader, r"[^\\|?*+(){]")
-    return _Part(f"[{cases}]" if (cases := _cases(reader, char)) else _written(reader, char))
+    cases = _cases(reader, char)
+    return _Part(f"[{cases}]" if cases else _written(reader, char))
 
 # %% ../../nbs/internals/text/dialects.ipynb #231a9a71
 def _repeat(reader: _Reader, flags: str) -> _Part:
-    if anchor := _anchor(reader):
+    anchor = _anchor(reader)
+    if anchor:
         return _Part(anchor, True)
     atom = _atom(reader, flags)
     count = reader.take(r"[?*+]|\{([0-9]{1,3}(,[0-9]{0,3})?|,[0-9]{1,3})\}").replace("{,", "{0,")
@@ -247,7 +268,8 @@ def _repeat(reader: _Reader, flags: str) -> _Part:
         return atom
     if atom.may_be_empty:
         raise reader.refuse("it repeats something that can be empty")
-    text, suffix = atom.text + count, reader.take("[?+]")
+    text = atom.text + count
+    suffix = reader.take("[?+]")
     optional = count in "?*" or re.match(r"\{0+[,}]", count) is not None
     if count[0] == "{" and reader.source == "Oniguruma" and (suffix == "+" or (suffix and "," not in count)):
         if optional:
@@ -289,7 +311,8 @@ def translate(pattern: str, source: Dialect, target: Dialect) -> str:
     return f"(?:{whole.text})" if re.fullmatch(r"[\w\s.-]+", whole.text) else whole.text
 
 # %% ../../nbs/internals/text/dialects.ipynb #52ebedff
-_LETTERS, _SIGNS = r"[^\r\n\p{L}\p{N}]?+\p{L}+", r" ?[^\s\p{L}\p{N}]++[\r\n]*"
+_LETTERS = r"[^\r\n\p{L}\p{N}]?+\p{L}+"
+_SIGNS = r" ?[^\s\p{L}\p{N}]++[\r\n]*"
 SPELLINGS: dict[str, str | None] = {
     **{spelling: name for name, spelling in PATTERNS.items()},
     r"'s|'t|'re|'ve|'m|'ll|'d| ?[\p{L}]+| ?[\p{N}]+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+": "gpt2",
@@ -318,8 +341,7 @@ def our_pattern(pattern: str, dialect: Dialect) -> str | None:
         translation = translate(pattern, dialect, "Python")
         return _names().get(translation, translation)
     pattern = with_sets_spelled_out(pattern)
-    with suppress(
-        ValueError
-    ):  # The translation only serves to look for a name. Python runs the regex as it is.
+    # The translation only serves to look for a name. Python runs the regex as it is.
+    with suppress(ValueError):
         return _names().get(translate(pattern, dialect, dialect), pattern)
     return pattern

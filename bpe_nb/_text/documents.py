@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Chunk', 'Texts', 'BLOCK_BYTES', 'OnRead', 'each_text', 'chunks_of', 'chunks_of_stream', 'Documents',
-           'documents_to_study', 'as_one_document', 'Block', 'too_long', 'blocks']
+           'documents_to_study', 'as_one_document', 'Block', 'TooLong', 'too_long', 'blocks']
 
 # %% ../../nbs/internals/text/documents.ipynb #b8ce0a71
 import os
@@ -35,11 +35,11 @@ def each_text(texts: Any) -> Iterable[Text]:
         return [texts]
     is_table = hasattr(texts, "columns") or hasattr(texts, "column_names")
     if is_table or isinstance(texts, os.PathLike | Mapping) or not isinstance(texts, Iterable):
-        hint = (
-            "; for files, pass Corpus(paths)"
-            if isinstance(texts, os.PathLike)
-            else "; pass one column" * is_table
-        )
+        hint = ""
+        if isinstance(texts, os.PathLike):
+            hint = "; for files, pass Corpus(paths)"
+        elif is_table:
+            hint = "; pass one column"
         raise TypeError(f"expected a text or an iterable of texts, not {type(texts).__name__}{hint}")
     return texts
 
@@ -60,9 +60,12 @@ def chunks_of_stream(parts: Iterable[Text]) -> Iterator[Chunk]:
     for part in each_text(parts):
         if isinstance(part, str):
             part = held + part
-            part, held = (part[:-1], part[-1]) if "\ud800" <= part[-1:] <= "\udbff" else (part, "")
+            ends_in_first_half = "\ud800" <= part[-1:] <= "\udbff"
+            held = part[-1] if ends_in_first_half else ""
+            part = part.removesuffix(held)
         elif data := to_bytes(part):
-            part, held = to_bytes(held) + data, ""
+            part = to_bytes(held) + data
+            held = ""
         yield from ((data, False) for data, _ in chunks_of(part))
     yield to_bytes(held), True
 
@@ -88,9 +91,8 @@ class Documents:
         def read(on_read: OnRead, engine: str) -> Iterator[Chunk]:
             n_bytes = 0
             for chunk in chunks():
-                if (
-                    n_bytes := n_bytes + len(chunk[0])
-                ) > 1 << 14:  # To report every short line would be slow.
+                n_bytes += len(chunk[0])
+                if n_bytes > 1 << 14:  # To report every short line would be slow.
                     on_read(n_bytes)
                     n_bytes = 0
                 yield chunk
@@ -145,11 +147,13 @@ def documents_to_study(texts: Texts | Documents) -> Documents:
 
 # %% ../../nbs/internals/text/documents.ipynb #9fe92b24
 def as_one_document(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    owed, last = b"", b"\n"
+    owed = b""
+    last = b"\n"
     for data, ended in chunks:
         if data:
             yield owed + data, False
-            owed, last = b"", data[-1:]
+            owed = b""
+            last = data[-1:]
         if ended and last != b"\n":
             owed = b"\n"
 
@@ -161,42 +165,62 @@ class Block(NamedTuple):
 
     def documents(self) -> Iterator[tuple[bytes, bool, bool]]:
         "Each document's text, whether it ends here, and whether it began earlier."
-        start, continues = 0, self.continues
+        start = 0
+        continues = self.continues
         for end in self.ends:
             yield self.data[start:end], True, continues
-            start, continues = end, False
+            start = end
+            continues = False
         if start < len(self.data):
             yield self.data[start:], False, continues
 
 # %% ../../nbs/internals/text/documents.ipynb #6186c697
-def too_long(splitter: Splitter) -> ValueError:
+def _last_safe_cut(buffer: bytes, last_end: int, n_new: int, splitter: Splitter) -> int:
+    "A late safe place in `buffer`, whose last document starts at `last_end`. It is 0 if there is none."
+    for reach in (4096, n_new + 2 * BLOCK_BYTES):
+        start = max(last_end, len(buffer) - reach - 2 * splitter.margin)
+        found = splitter.last_cut(buffer[start:], 1 if start == last_end else splitter.margin)
+        if found:
+            return start + found
+    return last_end
+
+# %% ../../nbs/internals/text/documents.ipynb #457cbf24
+class TooLong(ValueError):
+    "A stretch of text has no safe cut."
+
+
+def too_long(splitter: Splitter) -> TooLong:
     named = splitter.pattern in PATTERNS or isinstance(splitter.splits[-1], DroppingSplit)
     where = "inside one word" if named else "with no place where this pattern is known to end a word"
-    return ValueError(f"the text runs for over {MAX_WORD_BYTES >> 20} MiB {where}; divide it into documents")
+    return TooLong(f"the text runs for over {MAX_WORD_BYTES >> 20} MiB {where}; divide it into documents")
 
 
 def blocks(chunks: Iterable[Chunk], splitter: Splitter, size: int = BLOCK_BYTES) -> Iterator[Block]:
     "Blocks of about `size` bytes, cut only where `splitter` finds the same words either way."
-    parts, n_held, ends, due, continues = list[bytes](), 0, list[int](), size, False
-    longest = MAX_WORD_BYTES + size
+    parts = list[bytes]()
+    n_held = 0
+    ends = list[int]()
+    due = size  # how much to hold before we look for a cut
+    continues = False
     for data, ended in chunks:
-        parts += [data] * bool(data)
-        if (n_held := n_held + len(data)) > longest and n_held - len(data) > longest:
+        if n_held > MAX_WORD_BYTES + size:
             raise too_long(splitter)
+        if data:
+            parts.append(data)
+        n_held += len(data)
         if ended:
             ends.append(n_held)
         if n_held + len(ends) < due:
             continue
-        buffer, cut = b"".join(parts), ends[-1] if ends else 0
-        for reach in (4096, len(data) + 2 * BLOCK_BYTES):
-            start = max(cut, len(buffer) - reach - 2 * splitter.margin)
-            if found := splitter.last_cut(buffer[start:], 1 if start == cut else splitter.margin):
-                cut = start + found
-                break
+        buffer = b"".join(parts)
+        cut = _last_safe_cut(buffer, ends[-1] if ends else 0, len(data), splitter)
         if cut or ends:
             yield Block(buffer[:cut], ends, continues)
-            buffer, ends, continues = buffer[cut:], [], ends[-1:] != [cut]
-        parts, n_held = [buffer] * bool(buffer), len(buffer)
+            continues = ends[-1:] != [cut]
+            ends = []
+            buffer = buffer[cut:]
+        parts = [buffer] if buffer else []
+        n_held = len(buffer)
         due = max(size, n_held + min(n_held // 4, BLOCK_BYTES))
     if parts or ends:
         yield Block(b"".join(parts), ends, continues)

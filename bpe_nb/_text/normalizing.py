@@ -45,9 +45,10 @@ def normalized(data: bytes, form: NormalForm | None) -> bytes:
 
 # %% ../../nbs/internals/text/normalizing.ipynb #c716b2c6
 SPACE_MARK = "▁"
-_MARKS, _LEADING, _EXTRA, _TRAILING = (
-    re.compile(source.encode()) for source in (SPACE_MARK, r"\A +", r"(?<= ) +", r"(?<! ) +\Z")
-)
+_MARKS = re.compile(SPACE_MARK.encode())
+_LEADING = re.compile(rb"\A +")
+_EXTRA = re.compile(rb"(?<= ) +")
+_TRAILING = re.compile(rb"(?<! ) +\Z")
 
 
 def _replacing(finder: "re.Pattern[bytes]", new: bytes, data: bytes) -> Iterator[Edit]:
@@ -79,9 +80,9 @@ class Normalizer:
         if self.charsmap:
             yield partial(charsmap_of(self.charsmap).edits, kept=kept)
         if self.trims:
-            yield from (
-                partial(_replacing, spaces, b"") for spaces in [_EXTRA] + [_LEADING] * (not continues)
-            )
+            yield partial(_replacing, _EXTRA, b"")
+        if self.trims and not continues:
+            yield partial(_replacing, _LEADING, b"")
         if self.prefixes_early and not continues:
             yield lambda data: [(0, 0, b" ")] if data else []
         if self.marks_spaces:
@@ -98,29 +99,32 @@ class Normalizer:
     def spelling(self, token: str) -> bytes:
         "What a token that is sought in rewritten text looks like there."
         spelled = normalized(token.encode(), self.form)
-        return b" " * (self.prefix_space == "prepend") + (
-            _MARKS.sub(b" ", spelled) if self.marks_spaces else spelled
-        )
+        if self.marks_spaces:
+            spelled = _MARKS.sub(b" ", spelled)
+        return b" " + spelled if self.prefix_space == "prepend" else spelled
 
     def late_prefix(self, text: bytes, is_first: bool) -> bytes:
+        "The space, if any, that goes before a stretch once the normalized tokens have been cut out."
         wanted = self.prefix_space is True or (self.prefix_space == "first" and is_first)
         return b" " if wanted and not text.startswith(b" ") else b""
 
     def across(self, left: str, right: str) -> tuple[str, str] | None:
-        before, after = left[-1], right[0]
+        "The characters that the pattern sees on each side of a cut here, or None if the cut is unsafe."
+        before = left[-1]
+        after = right[0]
         if self.charsmap:
             table = charsmap_of(self.charsmap)
             if not after.isascii() or ord(after) in table.continuing or any(table.edits(raw_bytes(left))):
                 return None
-            if (after := characters(edited(after.encode(), table.edits(after.encode())))) not in (" ", "\n"):
+            after = characters(edited(after.encode(), table.edits(after.encode())))
+            if after not in (" ", "\n"):
                 return None
         if (self.marks_spaces and SPACE_MARK in before + after) or (self.trims and before == " "):
             return None
         if self.prefix_space is True and after != " ":
             return None
-        has_accent = self.form and any(map(unicodedata.combining, before + after))
-        return (
-            None
-            if self.form and (has_accent or not unicodedata.is_normalized(self.form, left + right))
-            else (before, after)
-        )
+        if self.form:
+            has_accent = any(map(unicodedata.combining, before + after))
+            if has_accent or not unicodedata.is_normalized(self.form, left + right):
+                return None
+        return before, after

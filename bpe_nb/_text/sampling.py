@@ -29,28 +29,37 @@ PassageRule = Callable[[bytes, int, int], int | None]
 
 def passages(chunks: Iterable[Chunk], rule: PassageRule) -> Iterator[Chunk]:
     "The same documents, in the pieces that `rule` cuts."
-    text, n_before = b"", 0
+    text = b""
+    n_before = 0
     for data, ends_document in chunks:
-        text, start = text + data, 0
+        text = text + data
+        start = 0
         while (end := rule(text, start, n_before + start)) is not None:
             yield text[start:end], False
             start = end
         if ends_document:
             yield text[start:], True
             start = len(text)
-        text, n_before = text[start:], n_before + start
+        text = text[start:]
+        n_before += start
 
 # %% ../../nbs/internals/text/sampling.ipynb #8ac9eb17
 def at_most(limit: int) -> PassageRule:
     def rule(text: bytes, start: int, n_before: int) -> int | None:
-        low, high = start + limit // 2 + 1, start + limit
+        low = start + limit // 2 + 1
+        high = start + limit
         if len(text) <= high:
             return None
-        if (line_end := text.rfind(b"\n", low, high)) >= 0:
+        line_end = text.rfind(b"\n", low, high)
+        if line_end >= 0:
             return line_end + 1
-        if (space := text.rfind(b" ", low, high + 1)) >= 0:
+        space = text.rfind(b" ", low, high + 1)
+        if space >= 0:
             return space
-        return next((at for at in range(high, max(start, high - 4), -1) if text[at] & 0xC0 != 0x80), high)
+        for at in range(high, max(start, high - 4), -1):
+            if text[at] & 0xC0 != 0x80:  # A character starts here.
+                return at
+        return high
 
     return rule
 
@@ -60,7 +69,8 @@ _PASSAGE_ENDS = re.compile(rb"(?<=\n)"), re.compile(rb" "), re.compile(rb"[^\x80
 
 def growing(text: bytes, start: int, n_before: int) -> int | None:
     least = min(1 + n_before // 100, 1 << 16)
-    if (latest := start + 2 * least + 200) >= len(text):
+    latest = start + 2 * least + 200
+    if latest >= len(text):
         return None
     found = (end.search(text, start + least, latest) for end in _PASSAGE_ENDS)
     return next((match.start() for match in found if match), latest)
@@ -77,8 +87,10 @@ class Sample:
     "Passages that total at most `budget` bytes; or all the documents, if they fit."
 
     def __init__(self, budget: int, seed: int) -> None:
-        self.room, self.salt = budget, _salt(seed)
-        self.rule, self.pending = at_most(min(MAX_PASSAGE_BYTES, max(budget // 8, min(budget, 64)))), b""
+        self.room = budget
+        self.salt = _salt(seed)
+        self.rule = at_most(min(MAX_PASSAGE_BYTES, max(budget // 8, min(budget, 64))))
+        self.pending = b""
         self.winners: list[tuple[int, int, int, int, bool]] = []  # ticket, offset, size, ends a document
         self.copies: Counter[int] = Counter()
         self.best_loser: tuple[int, int] | None = None
@@ -86,10 +98,11 @@ class Sample:
         weakref.finalize(self, self.spool.close)
 
     def add(self, chunk: Chunk) -> None:
-        *whole, (self.pending, _) = passages([(self.pending + chunk[0], True)], self.rule)
-        for text, _ in whole:
+        data, ends_document = chunk
+        *whole, self.pending = (text for text, _ in passages([(self.pending + data, True)], self.rule))
+        for text in whole:
             self._enter(text, False)
-        if chunk[1]:
+        if ends_document:
             self._enter(self.pending, True)
             self.pending = b""
 
@@ -98,12 +111,16 @@ class Sample:
         ticket = (-self.copies[number], number)  # Greater is better.
         if not text or (self.best_loser is not None and ticket <= self.best_loser):
             return
-        heappush(self.winners, (*ticket, self.spool.tell(), self.spool.write(text), ends_document))
+        offset = self.spool.tell()
+        self.spool.write(text)
+        heappush(self.winners, (*ticket, offset, len(text), ends_document))
         self.copies[number] += 1
         self.room -= len(text)
         while self.room < 0:
             copy, number, _, size, _ = heappop(self.winners)
-            self.best_loser, self.room, self.copies[number] = (copy, number), self.room + size, -copy
+            self.best_loser = (copy, number)
+            self.room += size
+            self.copies[number] = -copy
             if not copy:
                 del self.copies[number]
 
@@ -149,17 +166,23 @@ class Draw(NamedTuple):
     is_apart: bool  # which side is wanted
 
     def of(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-        head, is_kept, salt = b"", None, _salt(self.seed)
+        head = b""
+        is_kept = None  # not known until we have the head of the document
+        salt = _salt(self.seed)
         for data, ended in chunks:
             if is_kept is None:
-                if len(head := head + data) < MAX_PASSAGE_BYTES and not ended:
+                head = head + data
+                if len(head) < MAX_PASSAGE_BYTES and not ended:
                     continue
                 ticket = blake2b(head[:MAX_PASSAGE_BYTES], digest_size=8, salt=salt, person=b"validation")
                 is_apart = int.from_bytes(ticket.digest(), "little") < self.share * 2**64
-                is_kept, data, head = is_apart == self.is_apart, head, b""
+                is_kept = is_apart == self.is_apart
+                data = head
+                head = b""
             if is_kept:
                 yield data, ended
-            is_kept = None if ended else is_kept
+            if ended:
+                is_kept = None
 
 # %% ../../nbs/internals/text/sampling.ipynb #34fdcf4b
 class Passes:
@@ -192,7 +215,10 @@ class Passes:
 def rereadable(documents: Documents) -> Iterator[Documents]:
     "`documents` in a form that can be read many times, one reading after another."
     with TemporaryFile() as file:
-        n_chunks = sum(1 for chunk in documents.chunks() if file.write(marshal.dumps(chunk)))
+        n_chunks = 0
+        for chunk in documents.chunks():
+            file.write(marshal.dumps(chunk))
+            n_chunks += 1
 
         def chunks() -> Iterator[Chunk]:
             file.seek(0)

@@ -36,7 +36,8 @@ def _finder() -> "regex.Pattern[str]":
 @cache
 def script_of(char: str) -> str:
     "The code of the script of `char`. As in SentencePiece, Japanese kana count as Han."
-    code = (found := _finder().match(char if pinned(char) == char else " ")) and found.lastgroup
+    found = _finder().match(char if pinned(char) == char else " ")
+    code = found and found.lastgroup
     return "Hani" if code in ("Hira", "Kana") or char == "ー" else code or "Zyyy"
 
 # %% ../../nbs/internals/text/scripts.ipynb #644c9936
@@ -44,7 +45,8 @@ _ALONE = re.compile("[ \n0-9０-９]")
 
 
 def is_piece(token: bytes) -> bool:
-    body = (text := token.decode()).removeprefix(" ")
+    text = token.decode()
+    body = text.removeprefix(" ")
     if len(text) > 16 or not body.strip(" "):
         return len(text) <= 16
     return not _ALONE.search(body) and len({*map(script_of, body)} - {"Zinh"}) <= 1
@@ -57,7 +59,8 @@ def confined_to(scripts: str | Iterable[str]) -> Callable[[bytes], bool]:
         if not names or not all(re.fullmatch(r"\w+", name) for name in names):
             raise regex.error("not a name")
         own, shared = ("".join(rf"\p{{{kind}={name}}}" for name in names) for kind in ("sc", "scx"))
-        whole, only = regex.compile(f"[{own}]"), regex.compile(rf"[{shared}\p{{Cn}}]+")
+        whole = regex.compile(f"[{own}]")
+        only = regex.compile(rf"[{shared}\p{{Cn}}]+")
     except (regex.error, TypeError):
         raise ValueError(
             f'scripts must name Unicode scripts, such as "Cyrillic" or "Han", not {scripts!r:.60}'
@@ -65,7 +68,9 @@ def confined_to(scripts: str | Iterable[str]) -> Callable[[bytes], bool]:
 
     @cache
     def begins_one(start: bytes) -> bool:
-        n_more = 2 + (start[0] >= 0xE0) + (start[0] >= 0xF0) - len(start)
+        "Whether every character whose bytes begin with `start` is used by the scripts."
+        n_bytes = 2 + (start[0] >= 0xE0) + (start[0] >= 0xF0)  # The first byte tells a character's size.
+        n_more = n_bytes - len(start)
         endings = product(range(0x80, 0xC0), repeat=n_more) if 0 < n_more < 3 else ()
         chars = "".join((start + bytes(ending)).decode(errors="ignore") for ending in endings)
         return bool(whole.search(chars) and only.fullmatch(chars))

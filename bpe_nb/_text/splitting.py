@@ -26,8 +26,8 @@ from bpe_nb._text.added_tokens import (
 )
 from .dialects import with_sets_spelled_out
 from .normalizing import SPACE_MARK, Normalizer
-from .patterns import NAMED, PIECES, may_cut, never_joins, regex_of
-from .regexes import compile_pattern, cut_words
+from .patterns import may_cut, never_joins
+from .regexes import NAMED, PIECES, compile_pattern, cut_words, regex_of
 from .spelling import from_gpt2, to_gpt2
 from ..stages.text import to_text
 
@@ -98,36 +98,10 @@ class DroppingSplit(Split):
         return after in "\r\n" or (after == " " and before != " ")
 
 
-AT_WHITE_SPACE, AT_SPACES = DroppingSplit(r"\S+"), DroppingSplit(r"[^ \r\n]+")
+AT_WHITE_SPACE = DroppingSplit(r"\S+")
+AT_SPACES = DroppingSplit(r"[^ \r\n]+")
 
 # %% ../../nbs/internals/text/splitting.ipynb #e3a32bfb
-def _straddles(finder: Spellings, data: bytes, at: int, margin: int) -> bool:
-    start = max(at - margin, 0)
-    while (found := finder.first(data, start, at + margin)) and found[0] < at:
-        if found[1] > at:
-            return True
-        start = found[0] + 1
-    return False
-
-
-def _far_places(data: bytes, stop: int, finder: Spellings) -> Iterator[int]:
-    "A few places up to `stop` that between them stand for all the rest, last first."
-    values, last = np.frombuffer(data, np.uint8, stop + 1), np.zeros(1 << 16, np.int64)
-    last[values[:-1].astype(np.uint16) << 8 | values[1:]] = np.arange(1, stop + 1)
-    starts = [start for start, _ in finder.every(data) if start <= stop]
-    yield from sorted({*last[last > 0].tolist(), *starts[-4:]}, reverse=True)
-
-# %% ../../nbs/internals/text/splitting.ipynb #5629f8a7
-def _seams(merges: Sequence[tuple[bytes, bytes]]) -> set[tuple[bytes, bytes]]:
-    return {(left[-4:], right[:4]) for left, right in merges}
-
-
-def _stays_open(seams: set[tuple[bytes, bytes]], data: bytes, at: int) -> bool:
-    return seams.isdisjoint(
-        (data[max(at - i, 0) : at], data[at : at + j]) for i in range(1, 5) for j in range(1, 5)
-    )
-
-# %% ../../nbs/internals/text/splitting.ipynb #11170de5
 RESERVED = ("<unk>", "<s>", "</s>")
 
 
@@ -146,9 +120,11 @@ class Splitter:
         texts = checked_special_tokens(special_tokens)
         if isinstance(special_tokens, Mapping) and texts:
             warn_caller("the ids in special_tokens are not used: training numbers them itself, in order")
-        splits, normalizer = splits_of(pattern), Normalizer()
+        splits = splits_of(pattern)
+        normalizer = Normalizer()
         if patterns_of(splits) == PIECES:
-            texts, normalizer = list(dict.fromkeys([*RESERVED, *texts])), Normalizer(None, "always", True)
+            texts = list(dict.fromkeys([*RESERVED, *texts]))
+            normalizer = Normalizer(None, "always", True)
         return cls(splits, tuple(AddedToken(text, i) for i, text in enumerate(texts)), normalizer)
 
     @property
@@ -156,9 +132,15 @@ class Splitter:
         return patterns_of(self.splits)
 
     @property
+    def is_for_characters(self) -> bool:
+        "Whether training with this splitter makes a SentencePiece-style model."
+        return self.patterns == PIECES
+
+    @property
     def declared(self) -> list[str]:
         "The special tokens that the user asked for."
-        return self.added_texts[len(RESERVED) * (self.patterns == PIECES) :]
+        n_reserved = len(RESERVED) if self.is_for_characters else 0
+        return self.added_texts[n_reserved:]
 
     @property
     def pattern(self) -> str | None:
@@ -188,7 +170,8 @@ class Splitter:
     @cached_property
     def finders(self) -> list[tuple[TokenFinder, TokenFinder]]:
         "Without the special tokens, and with them: what finds tokens in the raw text, and in the normalized."
-        spelling, keeps_spaces = self.normalizer.spelling, self.normalizer.prefix_space == "prepend"
+        spelling = self.normalizer.spelling
+        keeps_spaces = self.normalizer.prefix_space == "prepend"
         return [
             (
                 TokenFinder(token for token in tokens if not token.normalized),
@@ -204,7 +187,9 @@ class Splitter:
         return Spellings(text.replace(" ", SPACE_MARK).encode() for text in late)
 
     def pieces(self, data: bytes, special: bool = True, continues: bool = False) -> list[bytes | int]:
-        (early, late), pieces = self.finders[special], list[bytes | int]()
+        "The stretches of ordinary text in `data`, with the ids of its added tokens between them."
+        early, late = self.finders[special]
+        pieces = list[bytes | int]()
         if not self.rewrites:
             return [data[start:end] if id_ is None else id_ for start, end, id_ in early.spans(data)]
         for start, end, id_ in early.spans(data):
@@ -226,6 +211,7 @@ class Splitter:
 
     @cached_property
     def margin(self) -> int:
+        "How many bytes beyond a cut we must see, to know that it is safe."
         return max(map(len, self.ids), default=0) + 8
 
     @cached_property
@@ -234,8 +220,8 @@ class Splitter:
         return replace(self, cuts_at_special=False)
 
     @cached_property
-    def _seams(self) -> set[tuple[bytes, bytes]]:
-        return _seams(self.merges or ())
+    def _edges(self) -> set[tuple[bytes, bytes]]:
+        return _merged_edges(self.merges or ())
 
     @cached_property
     def _reach(self) -> Reach:
@@ -243,33 +229,89 @@ class Splitter:
 
     def may_cut(self, data: bytes, at: int) -> bool:
         "Whether handling `data[:at]` and the rest apart gives the same as handling them together."
-        if 0x80 <= data[at] < 0xC0:
-            return False
-        left, right = characters(data[max(0, at - 8) : at])[-2:], characters(data[at : at + 8])[:2]
-        if (seen := self.normalizer.across(left, right)) is None:
-            return False
-        (before, after), sought = seen, self.finders[self.cuts_at_special][0].spellings
-        found = None if self.rewrites else sought.first(data, at, at + self.margin)
-        *earlier_splits, last_split = self._character_splits
-        between_words = (found and found[0] == at) or last_split.may_cut(before, after)
-        if not (between_words or (self.merges is not None and _stays_open(self._seams, data, at))):
-            return False
-        if _straddles(self.spellings, data, at, self.margin):
-            return False
-        restarts = self.normalizer.prefixes_early or self.normalizer.trims  # after a special token
-        return (
-            all(never_joins(regex_of(str(split.pattern)), before, after) for split in earlier_splits)
-            and not (restarts and self.spellings.ends_at(data, at))
-            and not self._reach.crosses(before, after)
-        )
+        return _is_safe_cut(self, data, at)
 
     def last_cut(self, data: bytes, first: int = 1) -> int:
         "A late place, from `first` on, that is safe whatever follows `data`; 0 if there is none."
-        stop = len(data) - self.margin
-        near = range(stop, max(stop - 200, first - 1), -1)
-        spaces = (at for at in near if data[at] == 32)
-        cut = next((at for at in chain(spaces, near) if self.may_cut(data, at)), 0)
-        if cut or stop - 200 < first:
-            return cut
-        far = _far_places(data, stop, self.spellings)
-        return next((at for at in far if at >= first and self.may_cut(data, at)), 0)
+        return _last_safe_cut(self, data, first)
+
+# %% ../../nbs/internals/text/splitting.ipynb #bc754f36
+def _straddles(finder: Spellings, data: bytes, at: int, margin: int) -> bool:
+    "Whether a spelling starts before `at` and ends after it."
+    start = max(at - margin, 0)
+    while True:
+        found = finder.first(data, start, at + margin)
+        if found is None or found[0] >= at:
+            return False
+        if found[1] > at:
+            return True
+        start = found[0] + 1
+
+# %% ../../nbs/internals/text/splitting.ipynb #4b6e36a2
+def _merged_edges(merges: Sequence[tuple[bytes, bytes]]) -> set[tuple[bytes, bytes]]:
+    return {(left[-4:], right[:4]) for left, right in merges}
+
+
+def _is_seam(edges: set[tuple[bytes, bytes]], data: bytes, at: int) -> bool:
+    endings = [data[max(at - size, 0) : at] for size in range(1, 5)]
+    beginnings = [data[at : at + size] for size in range(1, 5)]
+    return edges.isdisjoint((ending, beginning) for ending in endings for beginning in beginnings)
+
+# %% ../../nbs/internals/text/splitting.ipynb #f09c0de7
+def _keeps_the_words(splitter: Splitter, data: bytes, at: int, before: str, after: str) -> bool:
+    "Whether a cut at `at`, between the characters `before` and `after`, leaves every word as it is."
+    *earlier_splits, last_split = splitter._character_splits
+    raw_finder, _ = splitter.finders[splitter.cuts_at_special]
+    found = None if splitter.rewrites else raw_finder.spellings.first(data, at, at + splitter.margin)
+    starts_a_token = found is not None and found[0] == at
+    may_end_here = (
+        starts_a_token
+        or last_split.may_cut(before, after)
+        or (splitter.merges is not None and _is_seam(splitter._edges, data, at))
+    )
+    return may_end_here and all(
+        never_joins(regex_of(str(split.pattern)), before, after) for split in earlier_splits
+    )
+
+# %% ../../nbs/internals/text/splitting.ipynb #33a1a1d5
+def _is_safe_cut(splitter: Splitter, data: bytes, at: int) -> bool:
+    if 0x80 <= data[at] < 0xC0:  # inside a character
+        return False
+    left = characters(data[max(0, at - 8) : at])[-2:]
+    right = characters(data[at : at + 8])[:2]
+    seen = splitter.normalizer.across(left, right)
+    if seen is None:
+        return False
+    before, after = seen
+    if not _keeps_the_words(splitter, data, at, before, after):
+        return False
+    if _straddles(splitter.spellings, data, at, splitter.margin):
+        return False
+    if splitter._reach.crosses(before, after):
+        return False
+    restarts = splitter.normalizer.prefixes_early or splitter.normalizer.trims
+    return not (restarts and splitter.spellings.ends_at(data, at))
+
+# %% ../../nbs/internals/text/splitting.ipynb #a31be069
+def _far_places(data: bytes, stop: int, finder: Spellings) -> Iterator[int]:
+    "A few places up to `stop` that between them stand for all the rest, last first."
+    values = np.frombuffer(data, np.uint8, stop + 1)
+    pairs = values[:-1].astype(np.uint16) << 8 | values[1:]
+    last = np.zeros(1 << 16, np.int64)
+    last[pairs] = np.arange(1, stop + 1)  # A later place overwrites an earlier one.
+    starts = [start for start, _ in finder.every(data) if start <= stop]
+    yield from sorted({*last[last > 0].tolist(), *starts[-4:]}, reverse=True)
+
+
+def _last_safe_cut(splitter: Splitter, data: bytes, first: int) -> int:
+    stop = len(data) - splitter.margin
+    near = range(stop, max(stop - 200, first - 1), -1)
+    spaces = (at for at in near if data[at] == ord(" "))
+    for at in chain(spaces, near):
+        if splitter.may_cut(data, at):
+            return at
+    if stop - 200 >= first:
+        for at in _far_places(data, stop, splitter.spellings):
+            if at >= first and splitter.may_cut(data, at):
+                return at
+    return 0
