@@ -17,21 +17,18 @@ from numpy.typing import NDArray
 from .._basics.unicode import characters, raw_bytes
 from .words import Packed, Words
 from .._text.normalizing import SPACE_MARK
-from .._text.patterns import PIECES
+from .._text.regexes import PIECES
 from ..stages.text import BYTE_TOKENS, to_text
 
 # %% ../../nbs/internals/model/alphabets.ipynb #6f8c9594
 TokenIds = Mapping[bytes, int]
 
 
-_WAY_PAST = "; to drop such bytes, load it with `missing_bytes='drop'`"
-
-
 class MissingByte(ValueError):
     def __str__(self) -> str:
         return (
-            f"the text holds the byte 0x{self.args[0]:02X}, for which this vocabulary has no token"
-            + _WAY_PAST
+            f"the text holds the byte 0x{self.args[0]:02X}, for which this vocabulary has no token; "
+            "to drop such bytes, load it with `missing_bytes='drop'`"
         )
 
 
@@ -57,10 +54,21 @@ class Bytes:
 
     def start_all(self, words: Packed, ids: TokenIds) -> Words:
         table = self.table(ids)
-        return Words(words.data if (table == np.arange(256)).all() else table[words.data], *words[1:])
+        is_identity = (table == np.arange(256)).all()
+        symbols = words.data if is_identity else table[words.data]
+        return Words(symbols, words.ends, words.counts)
 
     def printed(self, token: bytes) -> bytes:
         return token
+
+    def is_symbol(self, token: bytes) -> bool:
+        return len(token) == 1
+
+    def other_id(self, token: bytes, ids: TokenIds) -> int | None:
+        return None
+
+    def renumbered(self, new_ids: Mapping[int, int]) -> "Bytes":
+        return self
 
 # %% ../../nbs/internals/model/alphabets.ipynb #c0371330
 def _character_table(ids: TokenIds, ending: bytes) -> NDArray[np.int32]:
@@ -82,7 +90,7 @@ class Characters:
     byte_ids: ClassVar[tuple[int, ...]] = ()
 
     def table(self, ids: TokenIds) -> NDArray[np.int32]:
-        return _character_table(ids, self.mark * self.fused)
+        return _character_table(ids, self.mark if self.fused else b"")
 
     def spell(self, token: bytes, ids: TokenIds) -> list[int]:
         return [ids.get(char, self.unknown_ids[len(char) - 1]) for char in map(raw_bytes, characters(token))]
@@ -95,27 +103,35 @@ class Characters:
         return [*symbols[:-1], ids.get(last + self.mark, self.unknown_ids[len(last) - 1])]
 
     def start_all(self, words: Packed, ids: TokenIds) -> Words:
-        points, table = (
-            np.frombuffer(words.data.tobytes().decode().encode("utf-32-le"), "<u4"),
-            self.table(ids),
-        )
-        symbols, ends = table[points, 0], np.cumsum(words.data & 0xC0 != 0x80)[words.ends - 1]
+        points = np.frombuffer(words.data.tobytes().decode().encode("utf-32-le"), "<u4")
+        table = self.table(ids)
+        symbols = table[points, 0]
+        starts_a_character = words.data & 0xC0 != 0x80
+        ends = np.cumsum(starts_a_character)[words.ends - 1]  # in characters
         if self.fused:
             symbols[ends - 1] = table[points[ends - 1], 1]
             return Words(symbols, ends, words.counts)
-        return Words(
-            np.insert(symbols, ends, ids[self.mark]), ends + np.arange(1, len(ends) + 1), words.counts
-        )
+        with_marks = np.insert(symbols, ends, ids[self.mark])
+        return Words(with_marks, ends + np.arange(1, len(ends) + 1), words.counts)
 
     def printed(self, token: bytes) -> bytes:
         return token.replace(self.mark, self.printed_mark.encode())
+
+    def is_symbol(self, token: bytes) -> bool:
+        return len(characters(token)) == 1
+
+    def other_id(self, token: bytes, ids: TokenIds) -> int | None:
+        return None
+
+    def renumbered(self, new_ids: Mapping[int, int]) -> "Characters":
+        return self  # Its unknown ids lie outside the vocabulary.
 
 # %% ../../nbs/internals/model/alphabets.ipynb #78e03ff8
 @dataclass(frozen=True)
 class Pieces:
     byte_ids: tuple[int, ...] = ()  # none, or all 256; -1 for a byte that is a known character
     unknown: int | None = None
-    fuses: bool = True
+    fuses: bool = True  # A run of unknown characters gets one id.
     unknown_ids: ClassVar[tuple[int, ...]] = ()
 
     @property
@@ -141,22 +157,35 @@ class Pieces:
     def printed(self, token: bytes) -> bytes:
         return token.replace(b" ", SPACE_MARK.encode())
 
+    def is_symbol(self, token: bytes) -> bool:
+        return len(to_text(token)) == 1
+
+    def other_id(self, token: bytes, ids: TokenIds) -> int | None:
+        "A token may be written with `▁` for its spaces, or be a byte token."
+        byte_id = dict(zip(BYTE_TOKENS, self.byte_ids)).get(token)
+        return ids.get(token.replace(SPACE_MARK.encode(), b" "), byte_id)
+
+    def renumbered(self, new_ids: Mapping[int, int]) -> "Pieces":
+        byte_ids = tuple(new_ids.get(id_, -1) for id_ in self.byte_ids)
+        return Pieces(byte_ids, None if self.unknown is None else new_ids[self.unknown], self.fuses)
+
     def check(self, vocab: Mapping[int, bytes], ids: TokenIds) -> None:
         "Raise unless this alphabet fits a vocabulary whose ordinary tokens are `ids`."
-        if len(self.byte_ids) not in (0, 256) or not (
-            self.unknown in vocab or (self.unknown is None and self.byte_ids)
-        ):
+        has_fallback = bool(self.byte_ids) if self.unknown is None else self.unknown in vocab
+        if len(self.byte_ids) not in (0, 256) or not has_fallback:
             raise ValueError("characters need 256 byte tokens or an unknown token to fall back on")
         for byte, (token, id_) in enumerate(zip(BYTE_TOKENS, self.byte_ids)):
             if vocab.get(id_) != token and not (id_ == -1 and token in ids):
                 raise ValueError(f"the byte token <0x{byte:02X}> is missing")
-        if b" " not in ids or not to_text(text := b" ".join(ids)).encode() == text:
+        all_tokens = b" ".join(ids)
+        if b" " not in ids or to_text(all_tokens).encode() != all_tokens:
             raise ValueError("a vocabulary of characters must hold ▁, and no part of a character")
 
     def safe_pattern(self, tokens: Collection[str]) -> str:
         "A pattern that cuts only where none of `tokens` could reach across."
         joined = "\0".join(token for token in tokens if len(token) > 1)
-        if glued := sorted(set(re.findall(r"([^ \0]) ", joined))):
+        glued = sorted(set(re.findall(r"([^ \0]) ", joined)))  # what comes before a space in some token
+        if glued:
             return rf" *(?:[{re.escape(''.join(glued))}] *|[^ ])+| +"
         return "spaces" if "\n" in joined or not (self.byte_ids or "\n" in tokens) else PIECES
 

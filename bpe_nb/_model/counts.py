@@ -35,11 +35,14 @@ class WordCounts(Mapping[bytes, int]):
     """How often each word occurs: a read-only mapping of `bytes` to `int`, made by `count_files`.
 
     `pattern` and `special_counts` (special token -> occurrences) record how the text was split.
-    Counts with the same settings add up with `+`, and no others are equal. `train_counts` learns from them.
+    Counts with the same settings add up with `+`. Counts with different settings never compare equal.
+    `train_counts` learns from them.
     """
 
     def __init__(self, packed: Packed, pattern: Patterns, special_counts: Mapping[str, int]) -> None:
-        self.packed, self.pattern, self.special_counts = packed, pattern, FrozenDict(special_counts)
+        self.packed = packed
+        self.pattern = pattern
+        self.special_counts = FrozenDict(special_counts)
 
     @cached_property
     def _as_dict(self) -> dict[bytes, int]:
@@ -110,7 +113,8 @@ def counts_of_mapping(counts: Mapping[Any, int], splitter: Splitter) -> WordCoun
 def add_counts(parts: Iterable[WordCounts], add: Callable[[Iterable[Packed]], Packed] = summed) -> WordCounts:
     rest = iter(parts)
     first = next(rest)
-    special, n_bytes = dict.fromkeys(first.special_counts, 0), 0
+    special = dict.fromkeys(first.special_counts, 0)
+    n_bytes = 0
 
     def words_of(part: WordCounts) -> Packed:
         nonlocal n_bytes
@@ -121,7 +125,8 @@ def add_counts(parts: Iterable[WordCounts], add: Callable[[Iterable[Packed]], Pa
         if list(part.special_counts) != list(special):
             both = f"{list(special)} and {list(part.special_counts)}"
             raise ValueError(f"cannot add counts made with different special tokens: {both}")
-        if (n_bytes := n_bytes + part.n_bytes) >= 2**63:
+        n_bytes += part.n_bytes
+        if n_bytes >= 2**63:
             raise ValueError("the counts are too large: they describe a text of 2**63 bytes or more")
         special.update({text: special[text] + n for text, n in part.special_counts.items()})
         return part.packed
@@ -129,7 +134,8 @@ def add_counts(parts: Iterable[WordCounts], add: Callable[[Iterable[Packed]], Pa
     return WordCounts(add(map(words_of, chain([first], rest))), first.pattern, special)
 
 # %% ../../nbs/internals/model/counts.ipynb #1144389b
-FORMAT, VERSION = "bpe_nb counts", 2
+FORMAT = "bpe_nb counts"
+VERSION = 2
 _SIGNATURE = json.dumps({"format": FORMAT})[:-1].encode()
 
 
@@ -157,7 +163,8 @@ def is_counts_file(path: PathName) -> bool:
 
 
 def _read_header(file: BinaryIO) -> tuple[bytes, dict[str, Any]]:
-    if (start := file.read(len(_SIGNATURE))) != _SIGNATURE:
+    start = file.read(len(_SIGNATURE))
+    if start != _SIGNATURE:
         raise ValueError("not a file of word counts" if start else "the file is empty")
     line = start + file.readline(MAX_MODEL_BYTES)
     header = parse_json(line.decode("utf-8", "replace"))
@@ -176,13 +183,13 @@ def _read_header(file: BinaryIO) -> tuple[bytes, dict[str, Any]]:
 # %% ../../nbs/internals/model/counts.ipynb #ee3b12fc
 def _read_words(body: bytes, sizes: dict[int, int]) -> Packed:
     n_bytes = sum(length * n_words for length, n_words in sizes.items())
-    data, counts = (
-        np.frombuffer(body, np.uint8, n_bytes),
-        np.frombuffer(body, "<i8", sum(sizes.values()), n_bytes),
-    )
+    data = np.frombuffer(body, np.uint8, n_bytes)
+    counts = np.frombuffer(body, "<i8", sum(sizes.values()), n_bytes)
     start = 0
     for length, n_words in sizes.items():
-        words = data[start : (start := start + length * n_words)].view(f"S{length}")
+        stop = start + length * n_words
+        words = data[start:stop].view(f"S{length}")
+        start = stop
         if not (words[:-1] < words[1:]).all():
             raise ValueError("the words are repeated or out of order")
     lengths = np.repeat(np.array(list(sizes), np.int64), np.array(list(sizes.values()), np.int64))
@@ -201,8 +208,10 @@ def _read_counts(file: BinaryIO) -> WordCounts:
     }
     if len(sizes) != len(listed) or min([1, *sizes, *sizes.values()]) < 1:
         raise ValueError("the table of word lengths is damaged")
-    body, digest = file.read(), sha256(line)
-    if len(body) != (n_expected := sum((length + 8) * n_words for length, n_words in sizes.items()) + 32):
+    body = file.read()
+    digest = sha256(line)
+    n_expected = sum((length + 8) * n_words for length, n_words in sizes.items()) + 32
+    if len(body) != n_expected:
         raise ValueError(f"truncated or damaged: {len(body):,} bytes follow the header, not {n_expected:,}")
     digest.update(memoryview(body)[:-32])
     if digest.digest() != body[-32:]:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['K', 'V', 'Ranks', 'SpecialTokens', 'FrozenDict', 'FrozenList', 'Template', 'Model', 'id_of_token', 'declared',
-           'warn_if_ordinary', 'with_special_tokens', 'chat_templates', 'renamed', 'spellings_in', 'with_merges',
+           'chat_templates', 'renamed', 'warn_if_ordinary', 'with_special_tokens', 'spellings_in', 'with_merges',
            'with_merge_ids']
 
 # %% ../../nbs/internals/model/model.ipynb #432277a0
@@ -76,18 +76,20 @@ def _checked_added(tokens: Sequence[AddedToken], vocab: Mapping[int, bytes]) -> 
     named = {(token.id, to_bytes(token.text)) for token in tokens}
     for token in tokens:
         (text,) = checked_special_tokens([token.text])
-        spelled = vocab.get(i := whole_number(token.id, f"the id of {text!r:.60}"))
+        i = whole_number(token.id, f"the id of {text!r:.60}")
+        spelled = vocab.get(i)
         if (i, spelled) not in named and spelled != text.replace(SPACE_MARK, " ").encode():
             owner = f"belongs to {vocab[i]!r:.60}" if i in vocab else "is not in the vocabulary"
             raise ValueError(f"the token {text!r:.60} cannot have id {i}, which {owner}")
         if text in found:
             raise ValueError(f"the token {text!r:.60} is listed both as special and as not special")
         found[text] = token._replace(text=text, id=i)
-    return tuple(
-        sorted(
-            found.values(), key=lambda token: (token.id, vocab[token.id] != token.text.encode(), token.text)
-        )
-    )
+
+    def order(token: AddedToken) -> tuple[int, bool, str]:
+        is_second_name = vocab[token.id] != token.text.encode()
+        return token.id, is_second_name, token.text
+
+    return tuple(sorted(found.values(), key=order))
 
 # %% ../../nbs/internals/model/model.ipynb #249d56e9
 def _ordinary(vocab: Mapping[int, bytes], parts: list[bytes], reserved: set[int]) -> dict[bytes, int]:
@@ -99,7 +101,8 @@ def _ordinary(vocab: Mapping[int, bytes], parts: list[bytes], reserved: set[int]
         i, token = next((i, token) for i, token in free.items() if ids[token] != i)
         raise ValueError(f"the token {token!r:.60} has two ids, {i} and {ids[token]}")
     needed = {vocab[i] for i in reserved}.intersection(parts)
-    return {vocab[i]: i for i in sorted(reserved) if vocab[i] in needed or len(vocab[i]) == 1} | ids
+    also_ordinary = {vocab[i]: i for i in sorted(reserved) if vocab[i] in needed or len(vocab[i]) == 1}
+    return also_ordinary | ids
 
 # %% ../../nbs/internals/model/model.ipynb #b2218967
 def _check_number(n_merges: int) -> None:
@@ -108,6 +111,7 @@ def _check_number(n_merges: int) -> None:
 
 
 def _parts(merges: Sequence[Any]) -> list[bytes]:
+    "The left part, the right part and the result of each merge, in one flat list."
     _check_number(len(merges))
     halves = list(chain.from_iterable(merges))
     if not ({*map(len, merges)} <= {2} and {*map(type, halves)} <= {bytes} and all(halves)):
@@ -115,7 +119,8 @@ def _parts(merges: Sequence[Any]) -> list[bytes]:
             if len(merge) != 2 or not all(isinstance(half, bytes) and half for half in merge):
                 raise ValueError(f"merge {number} must be two non-empty byte strings, not {merge!r:.80}")
     parts = [b""] * (3 * len(merges))
-    parts[0::3], parts[1::3] = halves[0::2], halves[1::2]
+    parts[0::3] = halves[0::2]
+    parts[1::3] = halves[1::2]
     parts[2::3] = map(add, halves[0::2], halves[1::2])
     return parts
 
@@ -124,10 +129,23 @@ def _merge_ids(parts: list[bytes], ordinary: Mapping[bytes, int]) -> NDArray[np.
     try:
         return np.fromiter(map(ordinary.__getitem__, parts), np.int64, len(parts)).reshape(-1, 3)
     except KeyError as error:
-        number = parts.index(token := error.args[0]) // 3
+        token = error.args[0]
+        number = parts.index(token) // 3
         raise ValueError(f"merge {number} needs {token!r:.60}, which is not in the vocabulary") from None
 
 # %% ../../nbs/internals/model/model.ipynb #c117c783
+def _made_from_arrays(model: "Model", name: str) -> Any:
+    if name == "vocab":
+        ids = model.tokens.counts.tolist()
+        return FrozenDict(zip(ids, model.tokens.words()))
+    token_of = model.vocab.__getitem__
+    if name == "ordinary":
+        ids = model.ordinary_ids.tolist()
+        return dict(zip(map(token_of, ids), ids))
+    lefts, rights, _ = model.merge_ids.T.tolist()
+    return tuple(zip(map(token_of, lefts), map(token_of, rights)))
+
+# %% ../../nbs/internals/model/model.ipynb #c74b2fc7
 Ranks = Mapping[IdPair, tuple[int, int]]  # for each pair that merges: its rank, and the id that it becomes
 
 
@@ -154,19 +172,22 @@ class Model:
     merge_ids: NDArray[np.int64] = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
-        vocab, merges = _checked_vocab(self.vocab), tuple(map(tuple, self.merges))
+        vocab = _checked_vocab(self.vocab)
+        merges = tuple(map(tuple, self.merges))
         added = _checked_added(self.added_tokens, vocab)
         fallback = set(self.alphabet.byte_ids)
         mergeable = {i: token for i, token in vocab.items() if i not in fallback} if fallback else vocab
-        ordinary = _ordinary(mergeable, parts := _parts(merges), {token.id for token in added} - fallback)
+        parts = _parts(merges)
+        ordinary = _ordinary(mergeable, parts, {token.id for token in added} - fallback)
         if isinstance(self.alphabet, Pieces):
             self.alphabet.check(vocab, ordinary)
             if self.whole_words or self.superwords:
                 raise ValueError("a vocabulary of characters has neither whole words nor superwords")
             if self.splits[-1].spelled:
                 raise ValueError("a vocabulary of characters cannot be split between bytes")
-        for text in {*self.template.before, *self.template.after} - {token.text for token in added}:
-            raise ValueError(f"the template adds {text!r:.60}, which is not a special token")
+        unknown = {*self.template.before, *self.template.after} - {token.text for token in added}
+        if unknown:
+            raise ValueError(f"the template adds {min(unknown)!r:.60}, which is not a special token")
         if self.superwords:
             n_first = whole_number(self.superwords[0], "the number of merges before superwords", least=0)
             if n_first > len(merges):
@@ -179,16 +200,11 @@ class Model:
         return type(self), tuple(getattr(self, part.name) for part in fields(self) if part.init)
 
     def __getattr__(self, name: str) -> Any:
-        "A model from the cache has only arrays, until its dictionaries and its merges are asked for."
-        if name not in ("vocab", "ordinary", "merges") or "ordinary_ids" not in (known := vars(self)):
+        "Python calls this only for an attribute that is not there yet."
+        has_arrays = "ordinary_ids" in vars(self)
+        if name not in ("vocab", "ordinary", "merges") or not has_arrays:
             raise AttributeError(name)
-        if name == "vocab":
-            return known.setdefault(name, FrozenDict(zip(self.tokens.counts.tolist(), self.tokens.words())))
-        ids = (known["ordinary_ids"] if name == "ordinary" else self.merge_ids[:, :2].ravel()).tolist()
-        tokens = map(self.vocab.__getitem__, ids)
-        return known.setdefault(
-            name, dict(zip(tokens, ids)) if name == "ordinary" else (*zip(tokens, tokens),)
-        )
+        return vars(self).setdefault(name, _made_from_arrays(self, name))
 
     def __hash__(self) -> int:
         return hash((self.splits, len(self.vocab), self.merges[-8:]))
@@ -265,10 +281,7 @@ class Model:
 # %% ../../nbs/internals/model/model.ipynb #af894088
 def id_of_token(model: Model, token: bytes) -> int | None:
     found = model.splitter.ids.get(token, model.ordinary.get(token))
-    if found is None and isinstance(model.alphabet, Pieces):
-        byte_id = dict(zip(BYTE_TOKENS, model.alphabet.byte_ids)).get(token)
-        return model.ordinary.get(token.replace(SPACE_MARK.encode(), b" "), byte_id)
-    return found
+    return model.alphabet.other_id(token, model.ordinary) if found is None else found
 
 # %% ../../nbs/internals/model/model.ipynb #26b73f58
 SpecialTokens = Iterable[str] | Mapping[str, int]
@@ -281,22 +294,27 @@ def declared(
     may_move: bool = False,
 ) -> tuple[dict[int, bytes], tuple[AddedToken, ...]]:
     "A vocabulary and its added tokens, once these special `tokens` are among them."
-    texts, old = checked_special_tokens(tokens), {token.text: token for token in added}
+    texts = checked_special_tokens(tokens)
+    old = {token.text: token for token in added}
     given = {}
     if isinstance(tokens, Mapping):
         given = {text: whole_number(tokens.get(text), f"the id of {text!r:.60}") for text in texts}
-    moved = {
-        t.id for t in old.values() if may_move and t.special and (t.text in given or t.id in given.values())
-    }
+    moved = set[int]()
+    if may_move:
+        in_the_way = (token for token in old.values() if token.text in given or token.id in given.values())
+        moved = {token.id for token in in_the_way if token.special}
     whole = dict(_checked_vocab(vocab))
     for i in moved:
         del whole[i]
     known = dict(zip(whole.values(), whole))
     known |= {token.text.encode(): token.id for token in old.values() if token.id in whole}
-    free, new = max(whole) + 1, {}
+    free = max(whole) + 1
+    new = {}
     for text in texts:
-        if (id_ := given.get(text, known.get(text.encode()))) is None:
-            id_, free = free, free + 1
+        id_ = given.get(text, known.get(text.encode()))
+        if id_ is None:
+            id_ = free
+            free += 1
         if not may_move and text in old and old[text].id != id_:
             raise ValueError(
                 f"the special token {text!r:.60} already has id {old[text].id}, so it cannot have id {id_}"
@@ -306,11 +324,59 @@ def declared(
                 f"the token {text!r:.60} cannot have id {id_}, which belongs to {whole[id_]!r:.60}"
             )
         new[text] = old.get(text, AddedToken(text, id_))._replace(id=id_, special=True)
-    return whole, tuple(
-        ({text: token for text, token in old.items() if token.id not in moved} | new).values()
-    )
+    staying = {text: token for text, token in old.items() if token.id not in moved}
+    return whole, tuple((staying | new).values())
 
 # %% ../../nbs/internals/model/model.ipynb #3bb38042
+def chat_templates(model: Model) -> list[str]:
+    found = model.settings.get("chat_template") or []
+    return [found] if isinstance(found, str) else [each["template"] for each in found]
+
+
+def _respelled(value: Any, names: Mapping[str, str]) -> Any:
+    "`value`, with each string in it that is one of the old `names` replaced by the new one."
+    if isinstance(value, Mapping):
+        return {key: _respelled(item, names) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_respelled(item, names) for item in value]
+    return names.get(value, value) if isinstance(value, str) else value
+
+
+def _with_names(
+    model: Model, vocab: Mapping[int, bytes], added: tuple[AddedToken, ...], names: Mapping[str, str]
+) -> Model:
+    "`model` with these tokens, and with the new `names` in its template and roles."
+    stale = [old for old in names if any(old in template for template in chat_templates(model))]
+    if stale:
+        warn_caller(
+            f"the chat template still writes {stale!r:.100}; give the export a new `chat_template=...`"
+        )
+    template = Template(*map(tuple, _respelled(model.template, names)))
+    settings = _respelled(model.settings, names)
+    return replace(model, vocab=vocab, added_tokens=added, template=template, settings=settings)
+
+# %% ../../nbs/internals/model/model.ipynb #0fe04836
+def renamed(model: Model, names: Mapping[str, str]) -> Model:
+    if not isinstance(names, Mapping):
+        raise TypeError(f"names must map old special tokens to new ones, not be a {type(names).__name__}")
+    taken = {*model.ordinary, *(text.encode() for text in model.added_ids.keys() - names.keys())}
+    vocab = dict(model.vocab)
+    for old, new in names.items():
+        if old not in model.special_tokens:
+            raise ValueError(f"{old!r:.60} is not a special token, so it cannot be renamed")
+        spelled = checked_special_tokens([new])[0].encode()
+        if spelled in taken or old.encode() in model.ordinary:
+            raise ValueError(
+                f"{old!r:.60} cannot become {new!r:.60}, since another token or a merge has one of them"
+            )
+        taken.add(spelled)
+        id_ = model.added_ids[old]
+        if model.vocab[id_] == old.encode():  # and not just a second name for this id
+            vocab[id_] = spelled
+    added = tuple(token._replace(text=names.get(token.text, token.text)) for token in model.added_tokens)
+    return _with_names(model, vocab, added, names)
+
+# %% ../../nbs/internals/model/model.ipynb #1bab52a3
 def warn_if_ordinary(model: Model, tokens: Iterable[AddedToken]) -> None:
     for token in tokens:
         if model.ordinary.get(token.text.encode()) == token.id:
@@ -323,7 +389,8 @@ def warn_if_ordinary(model: Model, tokens: Iterable[AddedToken]) -> None:
 def with_special_tokens(model: Model, tokens: SpecialTokens | None, may_move: bool = False) -> Model:
     vocab, added = declared(model.vocab, model.added_tokens, tokens, may_move)
     old = set(model.added_tokens)
-    if not (new := [token for token in added if token not in old]):
+    new = [token for token in added if token not in old]
+    if not new:
         return model
     if isinstance(model.alphabet, Pieces):
         for token in new:
@@ -332,59 +399,11 @@ def with_special_tokens(model: Model, tokens: SpecialTokens | None, may_move: bo
         if model.normalizer.prefix_space != "prepend":  # A special piece is sought in the raw text.
             added = tuple(token if token in old else token._replace(normalized=False) for token in added)
     staying = {token.text for token in added}
-    heirs = {
-        t.text: vocab[t.id].decode() for t in model.added_tokens if t.text not in staying and t.id in vocab
-    }
-    warn_if_ordinary(model := _with_names(model, vocab, added, heirs), new)
+    gone = [token for token in model.added_tokens if token.text not in staying]
+    new_names = {token.text: vocab[token.id].decode() for token in gone if token.id in vocab}
+    model = _with_names(model, vocab, added, new_names)
+    warn_if_ordinary(model, new)
     return model
-
-
-def _respelled(value: Any, names: Mapping[str, str]) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _respelled(item, names) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_respelled(item, names) for item in value]
-    return names.get(value, value) if isinstance(value, str) else value
-
-
-def _with_names(
-    model: Model, vocab: Mapping[int, bytes], added: tuple[AddedToken, ...], names: Mapping[str, str]
-) -> Model:
-    "`model` with these tokens, and with the new `names` in its template and roles."
-    if stale := [old for old in names if any(old in template for template in chat_templates(model))]:
-        warn_caller(
-            f"the chat template still writes {stale!r:.100}; give the export a new `chat_template=...`"
-        )
-    template = Template(*map(tuple, _respelled(model.template, names)))
-    return replace(
-        model, vocab=vocab, added_tokens=added, template=template, settings=_respelled(model.settings, names)
-    )
-
-
-def chat_templates(model: Model) -> list[str]:
-    found = model.settings.get("chat_template") or []
-    return [found] if isinstance(found, str) else [each["template"] for each in found]
-
-
-def renamed(model: Model, names: Mapping[str, str]) -> Model:
-    if not isinstance(names, Mapping):
-        raise TypeError(f"names must map old special tokens to new ones, not be a {type(names).__name__}")
-    taken = {*model.ordinary, *(text.encode() for text in model.added_ids.keys() - names.keys())}
-    for old, new in names.items():
-        if old not in model.special_tokens:
-            raise ValueError(f"{old!r:.60} is not a special token, so it cannot be renamed")
-        if (spelled := checked_special_tokens([new])[0].encode()) in taken or old.encode() in model.ordinary:
-            raise ValueError(
-                f"{old!r:.60} cannot become {new!r:.60}, since another token or a merge has one of them"
-            )
-        taken.add(spelled)
-    added = tuple(token._replace(text=names.get(token.text, token.text)) for token in model.added_tokens)
-    spellings = {
-        i: to_bytes(new)
-        for old, new in names.items()
-        if model.vocab[i := model.added_ids[old]] == old.encode()
-    }
-    return _with_names(model, {**model.vocab, **spellings}, added, names)
 
 # %% ../../nbs/internals/model/model.ipynb #e75b1a85
 def spellings_in(model: Model) -> set[bytes]:
@@ -404,9 +423,8 @@ def with_merges(
     special = {text: i for i, text in enumerate(special_tokens, model.max_id + 1 + len(new))}
     if not (new or merges or special):
         return model
-    vocab, added = declared(
-        {**model.vocab, **dict(enumerate(new, model.max_id + 1))}, model.added_tokens, special
-    )
+    grown = {**model.vocab, **dict(enumerate(new, model.max_id + 1))}
+    vocab, added = declared(grown, model.added_tokens, special)
     return replace(model, vocab=vocab, merges=[*model.merges, *merges], added_tokens=added)
 
 # %% ../../nbs/internals/model/model.ipynb #85acd08f

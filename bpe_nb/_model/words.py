@@ -47,8 +47,11 @@ def joined(tables: Sequence[Packed]) -> Packed:
 def by_length(packed: Packed) -> Iterator[tuple[NDArray[np.uint8], NDArray[np.int64]]]:
     "For each length, shortest first: the words of that length as sorted rows, and their places in `packed`."
     lengths = np.diff(packed.ends, prepend=0)
+    if not len(lengths):
+        return
     order = np.argsort(lengths)
-    for places in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1) if len(order) else ():
+    changes = np.flatnonzero(np.diff(lengths[order])) + 1
+    for places in np.split(order, changes):
         length = int(lengths[places[0]])
         rows = sliding_window_view(packed.data, length)[packed.ends[places] - length]
         rank = np.argsort(rows.view(f"S{length}").ravel())
@@ -65,11 +68,14 @@ def _without_repeats(packed: Packed) -> Packed:
 
 
 def summed(tables: Iterable[Packed]) -> Packed:
-    held, n_waiting = [Packed.of([], [])], 0
+    held = [Packed.of([], [])]
+    n_waiting = 0
     for table in tables:
         held.append(table)
-        if (n_waiting := n_waiting + len(table.ends)) > len(held[0].ends):
-            held, n_waiting = [_without_repeats(joined(held))], 0
+        n_waiting += len(table.ends)
+        if n_waiting > len(held[0].ends):
+            held = [_without_repeats(joined(held))]
+            n_waiting = 0
     return _without_repeats(joined(held)) if n_waiting else held[0]
 
 # %% ../../nbs/internals/model/words.ipynb #c0074c8e
