@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from .._basics.cache import Tables, prepared
 from .._basics.unicode import passing, pinned
-from .._text.patterns import END, NAMED, Plan, Reader, matches, moves, regex_of
+from .._text.patterns import END, Plan, Reader, matches, moves
+from .._text.regexes import NAMED, regex_of
 from .._text.spelling import to_gpt2
 from .._text.splitting import Split
 
@@ -74,12 +75,10 @@ def _entry(start: Plan, state: State, text: str, seen: str) -> tuple[State, int]
     alive, may_end = advance(plans, text, before)
     if mode == "trying" and may_end:
         return State("fresh", (), there), RETREAT
+    if alive and may_end:
+        return State("sure", alive, seen, before), MAY_END
     if alive:
-        return (
-            (State("sure", alive, seen, before), MAY_END)
-            if may_end
-            else (State(mode, alive, seen, there), GO_ON)
-        )
+        return State(mode, alive, seen, there), GO_ON
     if plans and not may_end:
         return State("fresh", (), there) if mode == "sure" else State("skip"), RETREAT
     begun, _ = advance((start,), text, before, is_first=True)
@@ -102,20 +101,22 @@ class Automaton(NamedTuple):
 def _built(source: str, pin: bool, spelled: bool) -> Automaton:
     reader = Reader(source, exact=True)
     examples, columns = sorts_of(reader.tests, pin, spelled)
-    texts, alike = (
-        [char + "." * (column > LAST_NEWLINE) for column, char in enumerate(examples)],
-        dict[Any, str](),
-    )
+    # A dot stands for more text. Only the first two columns are at the end.
+    texts = [char + "." if column > LAST_NEWLINE else char for column, char in enumerate(examples)]
+    alike = dict[Any, str]()
     peeks = reader.peeks if reader.looks_behind else ()
-    seen = [
-        alike.setdefault((*(matches(p, t, char) for p in peeks for t in texts),), char) for char in examples
-    ]
-    found, rows = [State("fresh"), State("skip")], []
+    seen = []
+    for char in examples:
+        answers = tuple(matches(peek, text, char) for peek in peeks for text in texts)
+        seen.append(alike.setdefault(answers, char))
+    found = [State("fresh"), State("skip")]
+    rows = []
     numbers = {state: number for number, state in enumerate(found)}
     for state in found:
         entries = [_entry(reader.plan, state, text, char) for text, char in zip(texts, seen)]
         for following, _ in entries:
-            if numbers.setdefault(following, len(found)) == len(found):
+            if following not in numbers:
+                numbers[following] = len(found)
                 found.append(following)
         rows.append([(numbers[following], action) for following, action in entries])
         if len(found) > _MAX_STATES:
@@ -133,7 +134,8 @@ def _is_sound(found: Tables) -> bool:
 
 def automaton_of(split: Split) -> Automaton | str:
     "The table for a split, or else the name of what it has that no table can express."
-    source, pin = regex_of(split.pattern or r"(?s).+"), split.pinned or split.pattern in NAMED
+    source = regex_of(split.pattern or r"(?s).+")
+    pin = split.pinned or split.pattern in NAMED
     key = source, pin, split.spelled, regex.__version__
     try:
         tables = prepared("automaton", key, lambda: _built(source, pin, split.spelled)._asdict(), _is_sound)

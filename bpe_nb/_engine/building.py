@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 from .._basics.cache import BUILT_IN, entries, recall
 from .._basics.running import resolve_workers
-from .backends import KERNELS_OF_JOB, is_on_disk, kernel_prefix
+from .kernel_names import KERNELS_OF_JOB, is_on_disk, kernel_prefix
 
 # %% ../../nbs/internals/engine/building.ipynb #520f244f
 _SHARES = (

@@ -23,14 +23,16 @@ from .trainer import CompiledTrainer
 from .._model.model import Model
 from .._model.words import Packed, Words
 from .._text.documents import Block
-from .._text.patterns import NAMED
+from .._text.regexes import NAMED
 from .._text.splitting import Split, Splitter
 
 # %% ../../nbs/internals/engine/compiled.ipynb #6b7cbb23
 class Compiled:
     "Every job, on the kernels. `Plain` has the same methods."
 
-    encoder, count, trainer = CompiledEncoder, staticmethod(count_compiled), CompiledTrainer
+    encoder = CompiledEncoder
+    count = staticmethod(count_compiled)
+    trainer = CompiledTrainer
     separated = staticmethod(separated)
 
     @staticmethod
@@ -51,10 +53,8 @@ class Compiled:
 
 # %% ../../nbs/internals/engine/compiled.ipynb #6b8e0ae6
 def try_out(jobs: Iterable[str]) -> None:
-    words, model = (
-        Packed.of([b"aa"], [1]),
-        Model(dict(enumerate([b"a", b"aa"])), [(b"a", b"a")], splits=(Split(None),)),
-    )
+    words = Packed.of([b"aa"], [1])
+    model = Model(dict(enumerate([b"a", b"aa"])), [(b"a", b"a")], splits=(Split(None),))
     trials: dict[str, Callable[[], object]] = {
         "check": lambda: Compiled.first_broken(b""),
         "read": lambda: (Compiled.first_broken(b""), Compiled.separated(b"", b" ")),

@@ -65,14 +65,17 @@ DONE, FULL = range(2)
 @kernel
 def _count(spans: Spans, scanner: Scanner, table: Table, batch: Batch) -> int:
     "Count words, and return why that stopped: `DONE`, `FULL` or `GAVE_UP`."
-    data, keys = spans.data, batch.keys
+    data = spans.data
+    keys = batch.keys
     while has_room(table, BATCH, 0):
         n_words = next_batch(spans, scanner, table, batch)
         if n_words <= 0:
             return GAVE_UP if n_words else DONE
         k = _count_easy(table, keys, int64(0), n_words)
         while k < n_words:
-            low, high, start = keys[k, LOW], keys[k, HIGH], int64(batch.bounds[k])
+            low = keys[k, LOW]
+            high = keys[k, HIGH]
+            start = int64(batch.bounds[k])
             if high != MARKED:
                 slot = find_slot(table, low, high, keys[k, HOME], data, start)
                 if table.slots[slot, HIGH] == 0:
@@ -103,7 +106,8 @@ class _Total:
 
     def _take_part(self, part: int) -> Packed:
         with self.locks[part]:
-            table, self.tables[part] = self.tables[part], new_table(8, 0, salt=1)
+            table = self.tables[part]
+            self.tables[part] = new_table(8, 0, salt=1)
         return pack(table)
 
     def take(self, workers: int | None) -> Packed:
@@ -112,7 +116,7 @@ class _Total:
 
 # %% ../../nbs/internals/engine/05_counter.ipynb #9df4fa87
 _N_SLOTS = 1 << 19
-_LEAST_SLOTS = 8 * BATCH // 5  # just room for one batch
+_LEAST_SLOTS = 8 * BATCH // 5  # just room for one batch, at the load that `has_room` allows
 
 
 class _ThreadCounts:
@@ -120,21 +124,23 @@ class _ThreadCounts:
 
     def __init__(self, pipeline: Pipeline, total: _Total) -> None:
         self.total = total
-        self.sheet, self.table, self.batch = Sheet(pipeline), new_table(_LEAST_SLOTS, 0), new_batch()
+        self.sheet = Sheet(pipeline)
+        self.table = new_table(_LEAST_SLOTS, 0)
+        self.batch = new_batch()
 
     def count(self, block: Block) -> list[int]:
         "Count the words of `block`, and return the ids of its added tokens."
         self.sheet = self.sheet.filled(block, True)
-        spans, scanner = self.sheet.spans, self.sheet.pipeline.scanner
+        spans = self.sheet.spans
+        scanner = self.sheet.pipeline.scanner
         if len(self.table.slots) < min(len(block.data), _N_SLOTS):
             self.total.add(self.table)
             self.table = new_table(min(2 * len(block.data), _N_SLOTS), 0)
         outcome = FULL
         while outcome != DONE and spans.state[N_SPANS]:
             n_bytes = int(spans.stops[spans.state[N_SPANS] - 1])
-            self.table = self.table._replace(
-                text=with_room(self.table.text, self.table.used[N_TEXT], n_bytes)
-            )
+            text = with_room(self.table.text, self.table.used[N_TEXT], n_bytes)
+            self.table = self.table._replace(text=text)
             outcome = _count(spans, scanner, self.table, self.batch)
             if outcome == GAVE_UP:
                 self._split_slowly()
@@ -150,7 +156,8 @@ class _ThreadCounts:
     def _split_slowly(self) -> None:
         "Make a span of each word, and set the batch's place to the first that it has not counted."
         self.sheet.split_slowly(self.sheet.pipeline.splitter.splits[-1])
-        spans, n_counted = self.sheet.spans, self.batch.bounds[0]
+        spans = self.sheet.spans
+        n_counted = self.batch.bounds[0]
         self.batch.place[SPAN] = spans.stops[: spans.state[N_SPANS]].searchsorted(n_counted, "right")
         self.batch.place[[AT, START]] = n_counted
         spans.state[N_REREAD] = 0
@@ -160,7 +167,8 @@ def count_compiled(
     blocks: Iterable[Block], splitter: Splitter, workers: int | None, max_words: float
 ) -> Iterator[tuple[Packed, Counter[int]]]:
     "Counts of words and of special ids, in parts that add up to those of `blocks`."
-    total, marks = _Total(), Counter[int]()
+    total = _Total()
+    marks = Counter[int]()
     make = partial(_ThreadCounts, Pipeline(splitter), total)
 
     def count_block(block: Block) -> list[int]:
@@ -169,7 +177,8 @@ def count_compiled(
         free.append(own)
         return found
 
-    free = [first := make()]
+    first = make()
+    free = [first]
     arguments = first.sheet.spans, first.sheet.pipeline.scanner, first.table, first.batch
     bound(_count, *arguments)  # Any compiling happens here, where Ctrl-C can stop it.
     del first, arguments

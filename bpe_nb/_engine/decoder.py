@@ -25,7 +25,8 @@ def _decode(ids: bytes, places: Array, text: Array, out: Data) -> int:
         token_id = load8(ids, k)
         if not 0 <= token_id < len(places) or places[token_id, SIZE] < 0:
             return -1
-        start, size = places[token_id, START], places[token_id, SIZE]
+        start = places[token_id, START]
+        size = places[token_id, SIZE]
         if at + size + 8 <= len(out):
             store8(out, at, load8(text, start))
             for i in range(8, size, 8):

@@ -76,6 +76,27 @@ from .._text.splitting import Split, Splitter
 APART = -1
 
 
+def _byte_ranks(model: Model) -> Array:
+    "For each two bytes: the rank of their merge; or NEVER, if only longer tokens meet there; or APART."
+    tokens = model.tokens
+    token_ids = tokens.counts
+    sizes = np.diff(tokens.ends, prepend=0)
+    data = np.append(tokens.data, np.uint8(0))
+    first_byte, last_byte, size = np.zeros((3, model.max_id + 1), np.uint8)  # each by id
+    first_byte[token_ids] = data[tokens.ends - sizes]
+    last_byte[token_ids] = data[tokens.ends - 1]
+    size[token_ids] = np.minimum(sizes, 2)
+
+    lefts, rights, _ = model.merge_ids.T
+    before = last_byte[lefts]
+    after = first_byte[rights]
+    of_two_bytes = np.flatnonzero(size[lefts] + size[rights] == 2)
+    byte_ranks = np.full((256, 256), APART, np.int32)
+    byte_ranks[before, after] = NEVER
+    byte_ranks[before[of_two_bytes], after[of_two_bytes]] = of_two_bytes
+    return byte_ranks
+
+# %% ../../nbs/internals/engine/09_encoder.ipynb #8b9183ff
 class Codebook(NamedTuple):
     byte_ids: Array  # -1 for a byte that the vocabulary lacks; for characters, the byte tokens
     byte_ranks: Array  # by two bytes: a rank, NEVER or APART
@@ -90,22 +111,25 @@ class Codebook(NamedTuple):
 
 
 def codebook_of(model: Model) -> Codebook:
-    alphabet, byte_ids = model.alphabet, model.byte_ids
-    ids, ranks = model.merge_ids, np.arange(len(model.merge_ids))
-    byte_ranks = np.full((256, 256), APART, np.int32)
-    tokens, (first, last, size) = model.tokens, np.zeros((3, model.max_id + 1), np.uint8)
-    sizes, data = np.diff(tokens.ends, prepend=0), np.append(tokens.data, np.uint8(0))
-    first[tokens.counts], last[tokens.counts] = data[tokens.ends - sizes], data[tokens.ends - 1]
-    size[tokens.counts] = np.minimum(sizes, 2)
-    (left, right), of_bytes = (last[ids[:, 0]], first[ids[:, 1]]), size[ids[:, 0]] + size[ids[:, 1]] == 2
-    byte_ranks[left, right] = NEVER
-    byte_ranks[left[of_bytes], right[of_bytes]] = ranks[of_bytes]
+    alphabet = model.alphabet
+    ids = model.merge_ids
+    ranks = np.arange(len(ids))
+    tokens = model.tokens
+    sizes = np.diff(tokens.ends, prepend=0)
     is_whole = np.isin(tokens.counts, model.ordinary_ids if model.whole_words else []) & (sizes > 0)
     whole = Packed(tokens.data[is_whole.repeat(sizes)], sizes[is_whole].cumsum(), tokens.counts[is_whole])
-    table = add_words(new_table(8, 0), whole)
-    rules = new_merge_table(np.column_stack([ids[:, :2], ranks, ids[:, 2]]))
-    heads, no_characters = head_starts_of(model), np.empty((0, 2), np.int32)
-    book = Codebook(byte_ids, byte_ranks, rules, heads, table, no_characters, (-1,) * 4, -1, False, False)
+    book = Codebook(
+        byte_ids=model.byte_ids,
+        byte_ranks=_byte_ranks(model),
+        rules=new_merge_table(np.column_stack([ids[:, :2], ranks, ids[:, 2]])),
+        heads=head_starts_of(model),
+        whole_words=add_words(new_table(8, 0), whole),
+        characters=np.empty((0, 2), np.int32),
+        unknown_ids=(-1,) * 4,
+        mark=-1,
+        fuses=False,
+        drops=False,
+    )
     if isinstance(alphabet, Bytes):
         return book._replace(drops=alphabet.loses_text)
     book = book._replace(characters=alphabet.table(model.ordinary))
@@ -129,11 +153,15 @@ def encode_characters(data: Data, start: int, stop: int, book: Codebook, scratch
         unknown = book.unknown_ids[size - 1]
         if found < 0 and unknown < 0:
             for at in range(start - size, start):
-                out[n], n = book.byte_ids[data[at]], n + (book.byte_ids[data[at]] >= 0)
+                if book.byte_ids[data[at]] >= 0:
+                    out[n] = book.byte_ids[data[at]]
+                    n += 1
         elif found >= 0 or not (book.fuses and n and out[n - 1] == unknown):
-            out[n], n = found if found >= 0 else unknown, n + 1
+            out[n] = found if found >= 0 else unknown
+            n += 1
     if book.mark >= 0:
-        out[n], n = book.mark, n + 1
+        out[n] = book.mark
+        n += 1
     for i in range(n - 1):
         scratch.tree[i] = rank_of(book.rules, out[i], out[i + 1])
     return merge_word(out, n, book.rules, scratch)
@@ -142,29 +170,40 @@ def encode_characters(data: Data, start: int, stop: int, book: Codebook, scratch
 @kernel
 def _encode_word(data: Data, batch: Batch, k: int, book: Codebook, scratch: Scratch, out: Array) -> int:
     "Write the ids of word `k` to `out` and return how many; or `~byte` for a byte with no id."
-    start, stop, dropout = int64(batch.bounds[k]), int64(batch.bounds[k + 1]), scratch.sampler[0] != 0
+    start = int64(batch.bounds[k])
+    stop = int64(batch.bounds[k + 1])
+    dropout = scratch.sampler[0] != 0
     if len(book.characters):
         return encode_characters(data, start, stop, book, scratch, out)
-    whole, low, high = book.whole_words, batch.keys[k, LOW], batch.keys[k, HIGH]
+    whole = book.whole_words
+    low = batch.keys[k, LOW]
+    high = batch.keys[k, HIGH]
     slot = find_slot(whole, low, high, home_of(whole, low, high), data, start)
     if whole.slots[slot, HIGH] and not dropout:
         out[0] = whole.slots[slot, VALUE]
         return 1
-    at, n_done, n, last_size = start, int64(0), int64(0), int64(1)
+    at = start
+    n_done = int64(0)
+    n = int64(0)
+    last_size = int64(1)
     while at < stop:
         rank, size = (int64(-1), int64(1)) if dropout else unit_at(book.heads, data, start, at, stop)
         token = int64(book.byte_ids[data[at]] if size == 1 else book.rules.new_ids[rank])
+        if token < 0 and book.drops:
+            return encode_characters(data, start, stop, book, scratch, out)
         if token < 0:
-            return (
-                encode_characters(data, start, stop, book, scratch, out) if book.drops else ~int64(data[at])
-            )
+            return ~int64(data[at])
         if n and size + last_size == 2:
             scratch.tree[n - 1] = book.byte_ranks[data[at - 1], data[at]]
         elif n:
             scratch.tree[n - 1] = rank_of(book.rules, out[n_done + n - 1], token)
-        out[n_done + n], n, at, last_size = token, n + 1, at + size, size
+        out[n_done + n] = token
+        n += 1
+        at += size
+        last_size = size
         if at == stop or (book.byte_ranks[data[at - 1], data[at]] == APART and not dropout):
-            n_done, n = n_done + (merge_word(out[n_done:], n, book.rules, scratch) if n > 1 else 1), 0
+            n_done += merge_word(out[n_done:], n, book.rules, scratch) if n > 1 else 1
+            n = 0
     return n_done
 
 # %% ../../nbs/internals/engine/09_encoder.ipynb #7e5db556
@@ -179,19 +218,23 @@ class Cache(NamedTuple):
 
 @helper
 def _remember(cache: Cache, slot: int, out: Array, start: int, size: int) -> None:
-    slots, at = cache.table.slots, cache.n_spilled[0]
+    slots = cache.table.slots
+    at = cache.n_spilled[0]
     if size < 16:
         slots[slot, VALUE] = load8(out, start)
         slots[slot, EXTRA] = load8(out, start + 8) & 2**56 - 1 | size << 56
     else:
         for i in range(0, size, 8):
             store8(cache.spill, at + i, load8(out, start + i))
-        slots[slot, VALUE], slots[slot, EXTRA], cache.n_spilled[0] = at << 32 | size, SPILLED, at + size
+        slots[slot, VALUE] = at << 32 | size
+        slots[slot, EXTRA] = SPILLED
+        cache.n_spilled[0] = at + size
 
 # %% ../../nbs/internals/engine/09_encoder.ipynb #cc5a27fd
 @helper
 def _recall(cache: Cache, slot: int, out: Array, n_out: int) -> int:
-    value, extra = cache.table.slots[uint64(slot), VALUE], cache.table.slots[uint64(slot), EXTRA]
+    value = cache.table.slots[uint64(slot), VALUE]
+    extra = cache.table.slots[uint64(slot), EXTRA]
     if extra == SPILLED:
         for i in range(0, value & LOWER_HALF, 8):
             store8(out, n_out + i, load8(cache.spill, (value >> 32) + i))
@@ -209,7 +252,8 @@ def _recall_easy(cache: Cache, keys: Array, k: int, n_words: int, out: Array, n_
         slot = cache.table.slots[uint64(key[HOME])]
         if slot[LOW] != key[LOW] or slot[HIGH] != key[HIGH] or slot[EXTRA] == SPILLED:
             break
-        k, n_out = k + 1, n_out + _recall(cache, key[HOME], out, n_out)
+        k += 1
+        n_out += _recall(cache, key[HOME], out, n_out)
     return k, n_out
 
 # %% ../../nbs/internals/engine/09_encoder.ipynb #b8d6aa62
@@ -240,12 +284,6 @@ class Output(NamedTuple):
     word: Array  # the ids of one word
 
 
-class Start(NamedTuple):
-    n_bytes: Array  # one number: the length of a bare text in `spans.data`, or -1 if the spans are ready
-    spare: Spans
-    tokens: TokenTable  # to cut out of a bare text
-
-
 @helper
 def _write_word(
     data: Array,
@@ -258,8 +296,12 @@ def _write_word(
     n_out: int,
 ) -> int:
     "Write the ids of word `k`, and return their size in bytes; or `~byte` for a byte with no id."
-    low, high, start, table = batch.keys[k, LOW], batch.keys[k, HIGH], int64(batch.bounds[k]), cache.table
-    slot, cached = find_slot(table, low, high, batch.keys[k, HOME], data, start), scratch.sampler[0] == 0
+    low = batch.keys[k, LOW]
+    high = batch.keys[k, HIGH]
+    start = int64(batch.bounds[k])
+    table = cache.table
+    slot = find_slot(table, low, high, batch.keys[k, HOME], data, start)
+    cached = scratch.sampler[0] == 0
     if cached and table.slots[uint64(slot), HIGH]:
         return _recall(cache, slot, output.out, n_out)
     if batch.bounds[k + 1] - start >= len(output.word):
@@ -273,6 +315,12 @@ def _write_word(
         claim(table, slot, low, high, data, start)
         _remember(cache, slot, output.out, n_out, n_ids * output.width)
     return n_ids * output.width
+
+# %% ../../nbs/internals/engine/09_encoder.ipynb #9cd78932
+class Start(NamedTuple):
+    n_bytes: Array  # one number: the length of a bare text in `spans.data`, or -1 if the spans are ready
+    spare: Spans
+    tokens: TokenTable  # to cut out of a bare text
 
 
 @kernel
@@ -288,15 +336,21 @@ def _encode_spans(
 ) -> int:
     "Write the ids of `spans`, and return their size in bytes; or `~byte`, `LONG_WORD` or `GAVE_UP`."
     if start.n_bytes[0] >= 0:
-        spans.state[N_SPANS], spans.state[CONTINUES] = add_span(spans, 0, start.n_bytes[0], TEXT), 0
+        spans.state[N_SPANS] = add_span(spans, 0, start.n_bytes[0], TEXT)
+        spans.state[CONTINUES] = 0
         if len(start.tokens.ids):
             cut_tokens(spans, start.spare, start.tokens)
-    keys, k, n_words, n_out, n_ends = batch.keys, int64(0), int64(0), int64(0), 0
+    keys = batch.keys
+    k = int64(0)
+    n_words = int64(0)
+    n_out = int64(0)
+    n_ends = 0
     while True:
         if scratch.sampler[0] == 0:
             k, n_out = _recall_easy(cache, keys, k, n_words, output.out, n_out)
         if k == n_words:
-            k, n_words = 0, next_batch(spans, scanner, cache.table, batch)
+            k = 0
+            n_words = next_batch(spans, scanner, cache.table, batch)
             if n_words <= 0:
                 return GAVE_UP if n_words else n_out
             _make_room(cache, n_words)
@@ -304,15 +358,20 @@ def _encode_spans(
             size = _write_word(spans.data, batch, k, book, cache, scratch, output, n_out)
             if size < 0:
                 return size
-            k, n_out = k + 1, n_out + size
+            k += 1
+            n_out += size
         elif keys[k, LOW] == DOCUMENT_END:
-            output.ends[n_ends], n_ends, k = n_out, n_ends + 1, k + 1
+            output.ends[n_ends] = n_out
+            n_ends += 1
+            k += 1
         else:
             store8(output.out, n_out, keys[k, LOW])
-            k, n_out = k + 1, n_out + output.width
+            k += 1
+            n_out += output.width
 
 # %% ../../nbs/internals/engine/09_encoder.ipynb #e30908d5
-_FEWEST_SLOTS, _MOST_SLOTS = 1 << 11, 1 << 19
+_FEWEST_SLOTS = 1 << 11
+_MOST_SLOTS = 1 << 19
 
 
 def new_cache(n_slots: int) -> Cache:
@@ -323,11 +382,14 @@ def new_cache(n_slots: int) -> Cache:
 # %% ../../nbs/internals/engine/09_encoder.ipynb #345e1101
 class Workspace:
     def __init__(self, pipeline: Pipeline, book: Codebook, id_type: str) -> None:
-        self.book, self.id_type = book, id_type
+        self.book = book
+        self.id_type = id_type
         self.n_encoded = self.n_counted = 0
         self.next_growth: float = 8 * _FEWEST_SLOTS
-        self.sheet, self.cache = Sheet(pipeline), new_cache(_FEWEST_SLOTS)
-        self.scratch, self.n_bare_bytes = new_scratch(1024), np.zeros(1, np.int64).data
+        self.sheet = Sheet(pipeline)
+        self.cache = new_cache(_FEWEST_SLOTS)
+        self.scratch = new_scratch(1024)
+        self.n_bare_bytes = np.zeros(1, np.int64).data
         self._fit_output()
 
     def _call(self, scanner: Scanner, bare_tokens: TokenTable | None = None) -> Callable[[], int]:
@@ -342,11 +404,13 @@ class Workspace:
         sheet = self.sheet
         self.ids = np.empty(2 * sheet.room + 16, self.id_type)  # at most an id for each byte and each mark
         self.ends = np.empty(sheet.room // 2 + 1, np.int64)
-        self.view, self.width = self.ids.data, self.ids.itemsize
+        self.view = self.ids.data
+        self.width = self.ids.itemsize
         word = np.empty(len(self.scratch.dropped), np.int32)
         self.output = Output(self.ids.view(np.uint8), self.width, self.ends, word)
         self.n_bytes = size_of((sheet.spans, sheet.spare, self.cache, self.scratch, self.output))
-        self.run, self.text = self._call(sheet.pipeline.scanner), sheet.views[0]
+        self.run = self._call(sheet.pipeline.scanner)
+        self.text = sheet.views[0]
         self.most_bare_bytes = min(sheet.room, BLOCK_BYTES // 2)
         self.bare_runs: list[Any] = [None, None]  # by `special`; each is bound at its first use
 
@@ -368,7 +432,8 @@ class Workspace:
         self.n_encoded += len(block.data)
         if sheet is not self.sheet or self.n_encoded > self.next_growth:
             self._grow(sheet)
-        run, is_split = self.run, False
+        run = self.run
+        is_split = False
         while True:
             if sampler:
                 self.scratch.sampler[:] = np.array([sampler.threshold, sampler.state], np.uint64)
@@ -394,8 +459,10 @@ class CompiledEncoder:
     "The compiled form of `PlainEncoder`."
 
     def __init__(self, model: Model, splitter: Splitter | None = None) -> None:
-        self.model, self.pipeline = model, Pipeline(splitter or model.splitter)
-        self.book, self.idle = codebook_of(model), Pool[Workspace]()
+        self.model = model
+        self.pipeline = Pipeline(splitter or model.splitter)
+        self.book = codebook_of(model)
+        self.idle = Pool[Workspace]()
         self.idle.put_back(self._new_workspace())  # Any compiling happens here, where Ctrl-C can stop it.
         self.takes_bare_text = self.pipeline.only_cuts_tokens and not model.missing_bytes
 
@@ -404,7 +471,8 @@ class CompiledEncoder:
             work = self.idle.pop()
         except IndexError:
             return None
-        n_bytes, ids = len(data), None
+        n_bytes = len(data)
+        ids = None
         if n_bytes < work.most_bare_bytes and work.n_encoded < work.next_growth:
             work.text[:n_bytes] = data
             work.n_bare_bytes[0] = n_bytes
@@ -453,9 +521,11 @@ class CompiledEncoder:
         return CompiledEncoder(self.model, Splitter((Split(None),)))
 
     def encode_words(self, words: Packed, sampler: DropoutSampler | None) -> Words:
-        ids, sizes = [np.empty(0, np.int32)], [np.empty(0, np.int64)]
+        ids = [np.empty(0, np.int32)]
+        sizes = [np.empty(0, np.int64)]
         for first in range(0, len(words.ends), 1 << 15):
-            start, ends = words.ends[first - 1] if first else 0, words.ends[first : first + (1 << 15)]
+            start = words.ends[first - 1] if first else 0
+            ends = words.ends[first : first + (1 << 15)]
             block = Block(words.data[start : ends[-1]].tobytes(), (ends - start).tolist())
             ((some, stops),) = self._unsplit.encode_blocks([block], False, sampler, 1)
             ids.append(some.astype(np.int32))

@@ -32,20 +32,24 @@ def fair_merges(
     report: Callable[[str, str], object],
     whole: Trainer | None = None,
 ) -> Iterator[Merge]:
-    merges, saved = list[Merge](), 0
+    merges = list[Merge]()
+    saved = 0
     heap = sorted((-language.n_tokens, language.name, language) for language in languages)
     while heap:
         minus_tokens, name, language = heap[0]
-        if (now := language.parallel.follow(merges) - language.n_tokens) != minus_tokens:
-            heapreplace(heap, (now, name, language))
+        n_tokens = language.n_tokens - language.parallel.follow(merges)
+        if n_tokens != -minus_tokens:
+            heapreplace(heap, (-n_tokens, name, language))
             continue
-        if len(heap) > 1 and 100 <= -now < 1.1 * language.n_words:
+        if len(heap) > 1 and 100 <= n_tokens < 1.1 * language.n_words:
             report(name, "ceiling")
         language.training.follow(merges)
-        if (merge := language.training.lead()) and (merge.frequency >= min_frequency or len(heap) == 1):
+        merge = language.training.lead()
+        if merge and (merge.frequency >= min_frequency or len(heap) == 1):
             merges.append(merge)
             if whole is not None:
-                merge, saved = merge._replace(saved=whole.follow(merges) - saved), whole.follow(merges)
+                merge = merge._replace(saved=whole.follow(merges) - saved)
+                saved = whole.follow(merges)
             yield merge
         else:
             heappop(heap)

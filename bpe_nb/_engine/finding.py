@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LSTRIP', 'RSTRIP', 'SINGLE_WORD', 'IS_SPACE', 'IS_WORD', 'TokenTable', 'token_table', 'cut_tokens']
 
-# %% ../../nbs/internals/engine/finding.ipynb #9f4f067a
+# %% ../../nbs/internals/engine/finding.ipynb #7bf436ad
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from .scanner import TOP_BITS, read_character
 from .spans import N_SPANS, TEXT, Spans, add_span, take_over
 from .._text.added_tokens import AddedToken
 
-# %% ../../nbs/internals/engine/finding.ipynb #f21567d3
+# %% ../../nbs/internals/engine/finding.ipynb #0cee81a3
 LSTRIP, RSTRIP, SINGLE_WORD = 1, 2, 4  # the bits of `rules`
 _ONES = 0x0101010101010101
 IS_SPACE, IS_WORD = 1, 2  # the values of `classes`
@@ -40,7 +40,8 @@ def _classes() -> Array:
 
 
 def token_table(tokens: Mapping[bytes, AddedToken], keeps_spaces: bool = False) -> TokenTable:
-    spellings, may_start = sorted(filter(None, tokens)), np.zeros((256, 256), np.uint8)
+    spellings = sorted(filter(None, tokens))
+    may_start = np.zeros((256, 256), np.uint8)
     for start in {spelling[:2] for spelling in spellings}:
         may_start[start[1] if len(start) > 1 else slice(None), start[0]] = 1
     first = spellings[0][0] if spellings and spellings[0][0] == spellings[-1][0] else -1
@@ -52,12 +53,12 @@ def token_table(tokens: Mapping[bytes, AddedToken], keeps_spaces: bool = False) 
     if rules.any():
         classes = by_code_point("classes", regex.__version__, _classes)
         classes[ord(" ")] = 0 if keeps_spaces else IS_SPACE
-    text, places = np.frombuffer(bytearray().join(spellings), np.uint8), np.cumsum([0, *map(len, spellings)])
-    return TokenTable(
-        may_start.ravel(), first, text, places, np.array([t.id for t in listed], np.int32), rules, classes
-    )
+    text = np.frombuffer(bytearray().join(spellings), np.uint8)
+    places = np.cumsum([0, *map(len, spellings)])
+    ids = np.array([token.id for token in listed], np.int32)
+    return TokenTable(may_start.ravel(), first, text, places, ids, rules, classes)
 
-
+# %% ../../nbs/internals/engine/finding.ipynb #3aff20b2
 @helper
 def _next_start(tokens: TokenTable, data: Array, at: int, stop: int) -> int:
     "The next place where a token may start, or `stop`."
@@ -71,7 +72,7 @@ def _next_start(tokens: TokenTable, data: Array, at: int, stop: int) -> int:
         at += 1
     return at
 
-
+# %% ../../nbs/internals/engine/finding.ipynb #d3b28660
 @helper
 def _first_from(tokens: TokenTable, low: int, high: int, depth: int, byte: int) -> int:
     "The first token in this range whose byte at `depth` is at least `byte`."
@@ -81,21 +82,29 @@ def _first_from(tokens: TokenTable, low: int, high: int, depth: int, byte: int) 
         return high
     while low < high:
         middle = (low + high) >> 1
-        low, high = (middle + 1, high) if tokens.text[tokens.places[middle] + depth] < byte else (low, middle)
+        if tokens.text[tokens.places[middle] + depth] < byte:
+            low = middle + 1
+        else:
+            high = middle
     return low
 
 
 @helper
 def _longest(tokens: TokenTable, data: Array, at: int, stop: int) -> int:
     "The longest token that starts at `data[at]`, or -1."
-    low, high, best, depth = int64(0), len(tokens.ids), -1, int64(0)
+    low = int64(0)
+    high = len(tokens.ids)
+    best = -1
+    depth = int64(0)
     while low < high:
         if tokens.places[low + 1] - tokens.places[low] == depth:
-            best, low = low, low + 1
+            best = low
+            low += 1
         if at + depth == stop:
             break
         low = _first_from(tokens, low, high, depth, int64(data[at + depth]))
-        high, depth = _first_from(tokens, low, high, depth, data[at + depth] + 1), depth + 1
+        high = _first_from(tokens, low, high, depth, data[at + depth] + 1)
+        depth += 1
     return best
 
 # %% ../../nbs/internals/engine/finding.ipynb #70e68aa5
@@ -119,9 +128,9 @@ def _class_before(tokens: TokenTable, data: Array, start: int, at: int) -> tuple
 
 @helper
 def _is_in_word(tokens: TokenTable, data: Array, start: int, at: int, end: int, stop: int) -> bool:
-    return (
-        _class_before(tokens, data, start, at)[0] | _class_after(tokens, data, end, stop)[0]
-    ) & IS_WORD != 0
+    before, _ = _class_before(tokens, data, start, at)
+    after, _ = _class_after(tokens, data, end, stop)
+    return (before | after) & IS_WORD != 0
 
 
 @helper
@@ -151,17 +160,21 @@ def _add_text(spare: Spans, n: int, start: int, done: int, stop: int) -> int:
 
 @helper
 def _cut_span(tokens: TokenTable, data: Array, start: int, stop: int, spare: Spans, n: int) -> int:
-    done, at = start, _next_start(tokens, data, start, stop)
+    done = start
+    at = _next_start(tokens, data, start, stop)
     while at < stop:
-        found, end = _longest(tokens, data, at, stop), at + 1
+        found = _longest(tokens, data, at, stop)
+        end = at + 1
         if found >= 0:
-            rules, end = tokens.rules[found], at + tokens.places[found + 1] - tokens.places[found]
+            rules = tokens.rules[found]
+            end = at + tokens.places[found + 1] - tokens.places[found]
             if not (rules & SINGLE_WORD and _is_in_word(tokens, data, start, at, end, stop)):
                 first = _start_of_spaces(tokens, data, done, at) if rules & LSTRIP else at
                 last = _end_of_spaces(tokens, data, max(done, end), stop) if rules & RSTRIP else end
                 n = _add_text(spare, n, start, done, first)
                 if last > done or not rules & LSTRIP:
-                    n, done = add_span(spare, n, end, tokens.ids[found]), last
+                    n = add_span(spare, n, end, tokens.ids[found])
+                    done = last
         at = _next_start(tokens, data, end, stop)
     n = _add_text(spare, n, start, done, stop)
     if start < stop:
@@ -173,11 +186,11 @@ def _cut_span(tokens: TokenTable, data: Array, start: int, stop: int, spare: Spa
 def cut_tokens(spans: Spans, spare: Spans, tokens: TokenTable) -> int:
     n = start = int64(0)
     for k in range(spans.state[N_SPANS]):
-        stop, mark = int64(spans.stops[k]), spans.marks[k]
-        n = (
-            _cut_span(tokens, spans.data, start, stop, spare, n)
-            if mark == TEXT
-            else add_span(spare, n, stop, mark)
-        )
+        stop = int64(spans.stops[k])
+        mark = spans.marks[k]
+        if mark == TEXT:
+            n = _cut_span(tokens, spans.data, start, stop, spare, n)
+        else:
+            n = add_span(spare, n, stop, mark)
         start = stop
     return take_over(spans, spare, n)

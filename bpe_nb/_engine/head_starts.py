@@ -34,7 +34,8 @@ def _units(ranks: Array, left_sizes: Array, sizes: Array, spelling: Array) -> Ar
     "The table of units, from the merges that make tokens of two bytes or three."
     lead, second, third = spelling.T.astype(np.int64)
     pairs = _lowest_ranks(_CHARACTERS, (lead << 8 | second)[sizes == 2], ranks[sizes == 2])
-    left_pair, right_pair = pairs[lead << 8 | second], pairs[second << 8 | third]
+    left_pair = pairs[lead << 8 | second]
+    right_pair = pairs[second << 8 | third]
     is_character = (sizes == 3) & (lead >> 4 == 14) & (second >> 6 == 2) & (third >> 6 == 2)
     follows_better_pair = ((left_sizes == 2) == (left_pair <= right_pair)) & (
         ranks > np.minimum(left_pair, right_pair)
@@ -45,24 +46,36 @@ def _units(ranks: Array, left_sizes: Array, sizes: Array, spelling: Array) -> Ar
 
 # %% ../../nbs/internals/engine/head_starts.ipynb #d53164f5
 def head_starts_of(model: Model) -> HeadStarts:
-    (left, right, made), tokens = model.merge_ids[:LATE].T, model.tokens
-    data, sizes = np.append(tokens.data, np.zeros(3, np.uint8)), np.diff(tokens.ends, prepend=0)
-    size, start = np.zeros(model.max_id + 1, np.uint8), np.zeros(model.max_id + 1, np.int64)
-    size[tokens.counts], start[tokens.counts] = np.minimum(sizes, 4), tokens.ends - sizes
+    left, right, made = model.merge_ids[:LATE].T
 
+    # For each id: the size of its token, up to 4, and where its bytes start in `data`.
+    tokens = model.tokens
+    data = np.append(tokens.data, np.zeros(3, np.uint8))
+    sizes = np.diff(tokens.ends, prepend=0)
+    size = np.zeros(model.max_id + 1, np.uint8)
+    start = np.zeros(model.max_id + 1, np.int64)
+    size[tokens.counts] = np.minimum(sizes, 4)
+    start[tokens.counts] = tokens.ends - sizes
+
+    # The units, from the merges that make tokens of two or three bytes.
     all_pairs = model.merge_ids[:, 0] << 32 | model.merge_ids[:, 1]
     ranks = np.flatnonzero(size[model.merge_ids[:, 2]] <= 3)[::-1]
     ranks = ranks[np.unique(all_pairs[ranks], return_index=True)[1]]  # the last listing of each
     ranks = ranks[ranks < LATE]
     spelling = data[start[made[ranks], None] + np.arange(3)]
     units = _units(ranks, size[left[ranks]], size[made[ranks]], spelling)
+
+    # The third condition: leave out a unit whose token is a part of an earlier merge.
     first_use = _lowest_ranks(len(size), np.append(left, right), np.tile(np.arange(len(made)), 2))
     rows = np.flatnonzero(units < LATE)
     units[rows[first_use[made[units[rows]]] <= units[rows]]] = LATE
 
-    first, last = data[start], np.zeros(len(size), np.uint16)
+    # The first two conditions: for the two bytes at each seam, the lowest rank that joins a fragment there.
+    first = data[start]
+    last = np.zeros(len(size), np.uint16)
     last[tokens.counts] = data[tokens.ends - 1]
-    starts_character, ends_character = (size == 2) & (first >= 0xE0), (size == 2) & (first >> 6 == 2)
+    starts_character = (size == 2) & (first >= 0xE0)
+    ends_character = (size == 2) & (first >> 6 == 2)
     takes = []
     for parts, is_fragment in [(right, (size == 1) | starts_character), (left, (size == 1) | ends_character)]:
         ranks = np.flatnonzero(is_fragment[parts])

@@ -27,7 +27,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 class Kernel:
     def __init__(self, function: Callable[..., Any], is_inlined: bool) -> None:
-        self.function, self.is_inlined, self.versions = function, is_inlined, dict[Any, Binder]()
+        self.function = function
+        self.is_inlined = is_inlined
+        self.versions = dict[Any, Binder]()
 
     @cached_property
     def _numba_type_(self) -> Any:
@@ -51,9 +53,11 @@ def kernel(function: F) -> F:
 
 def bound(function: Any, *arguments: Any) -> Callable[[], Any]:
     "A call of a kernel with these arguments, ready to be made any number of times by one thread."
-    row, kinds = list[int](), list[Any]()
+    row = list[int]()
+    kinds = list[Any]()
     flatten(arguments, row, kinds)
-    if (key := tuple(kinds)) not in function.versions:
+    key = tuple(kinds)
+    if key not in function.versions:
         with IMPORTING:
             if function.is_inlined or function.function.__module__ == "__main__":
                 function.versions[key] = with_numba(function.function)
@@ -71,15 +75,14 @@ class _Intrinsic:
     "A function of an array, a place in it and a value, whose code `build` writes. It may ignore some."
 
     def __init__(self, n_bits: int, build: Callable[[Any, Any, Any], Any]) -> None:
-        self.n_bits, self.build = n_bits, build
+        self.n_bits = n_bits
+        self.build = build
 
     def _write(self, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         from numba.core import cgutils, config
 
-        array, (_, at, value) = (
-            context.make_array(signature.args[0])(context, builder, arguments[0]),
-            arguments,
-        )
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        _, at, value = arguments
         if config.BOUNDSCHECK and self.n_bits > 8:
             for item in (at, builder.add(at, at.type(self.n_bits // signature.args[0].dtype.bitwidth - 1))):
                 cgutils.do_boundscheck(context, builder, item, array.nitems)
@@ -102,7 +105,7 @@ class _Intrinsic:
     def __call__(self, array: Data, at: int, value: int) -> int:
         raise TypeError("only compiled code can call an intrinsic")
 
-
+# %% ../../nbs/internals/engine/01_kernels.ipynb #8c67184f
 def _ask_for(builder: Any, address: Any, _: Any) -> Any:
     from llvmlite.ir import FunctionType, IntType, VoidType
     from numba.core.cgutils import get_or_insert_function

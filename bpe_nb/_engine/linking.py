@@ -16,7 +16,7 @@ from typing import Any, cast
 import numpy as np
 
 from .._basics.cache import digest, keep, recall, why_not_kept
-from .backends import kernel_prefix
+from .kernel_names import kernel_prefix
 
 # %% ../../nbs/internals/engine/linking.ipynb #aae0c5b2
 def flatten(value: Any, row: list[int], kinds: list[Any]) -> None:
@@ -44,8 +44,10 @@ def _unflatten(context: Any, builder: Any, kind: Any, example: Any, row: Iterato
         )
     if not isinstance(kind, types.Buffer):
         return context.cast(builder, next(row), types.int64, kind)
-    array, item = context.make_array(kind)(context, builder), context.get_data_type(kind.dtype)
-    data, shape = builder.inttoptr(next(row), item.as_pointer()), [next(row)]
+    array = context.make_array(kind)(context, builder)
+    item = context.get_data_type(kind.dtype)
+    data = builder.inttoptr(next(row), item.as_pointer())
+    shape = [next(row)]
     shape += [context.get_constant(types.intp, n) for n in getattr(example, "shape", ())[1:]]
     strides = [context.get_constant(types.intp, context.get_abi_sizeof(item))]
     for length in shape[:0:-1]:
@@ -92,7 +94,8 @@ def _target_machine() -> Any:
 
 # %% ../../nbs/internals/engine/linking.ipynb #cbd82e5b
 def object_code(entry: Any) -> bytes:
-    llvm, machine = _llvm(), _target_machine()
+    llvm = _llvm()
+    machine = _target_machine()
     module = llvm.parse_assembly(entry.library.get_llvm_str())
     for value in [*module.functions, *module.global_variables]:
         if value.name == entry.fndesc.mangled_name:
@@ -114,7 +117,8 @@ Binder = Callable[[tuple[Any, ...], list[int]], Callable[[], Any]]
 
 def link(code: bytes) -> Binder:
     "What makes a call of `code` from its arguments and their row."
-    llvm, n_results = _llvm(), code[0]
+    llvm = _llvm()
+    n_results = code[0]
     linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
     linker.add_object_file(llvm.ObjectFileRef.from_data(code[1:]))
     linker.finalize_object()
@@ -125,7 +129,9 @@ def link(code: bytes) -> Binder:
     function = ctypes.CFUNCTYPE(ctypes.c_int)(address)
 
     def bind(arguments: tuple[Any, ...], row: list[int]) -> Callable[[], Any]:
-        result, error, block = (ctypes.c_int64 * 2)(), (ctypes.c_int64 * 2)(), (ctypes.c_int64 * len(row))()
+        result = (ctypes.c_int64 * 2)()
+        error = (ctypes.c_int64 * 2)()
+        block = (ctypes.c_int64 * len(row))()
         block[:] = cast(Any, row)
 
         def call(_kept_alive: Any = arguments) -> Any:
@@ -154,11 +160,11 @@ def _say_once(message: str) -> None:
 
 def machine_code(kernel: Any, arguments: tuple[Any, ...], kinds: tuple[Any, ...]) -> Binder:
     "The machine code of `kernel` for arguments like these, from the cache if it is there."
-    built_in, name = (
-        f"{kernel_prefix(kernel.function.__name__, is_built_in)}.{digest(kinds)}.kernel"
-        for is_built_in in (True, False)
-    )
-    if code := recall(built_in) or recall(name):
+    function_name = kernel.function.__name__
+    built_in = f"{kernel_prefix(function_name, is_built_in=True)}.{digest(kinds)}.kernel"
+    name = f"{kernel_prefix(function_name)}.{digest(kinds)}.kernel"
+    code = recall(built_in) or recall(name)
+    if code:
         with suppress(Exception):
             return link(code)
     afterwards = why_not_kept() or "later runs reuse them"

@@ -16,7 +16,8 @@ from .kernels import Array, helper, int64, kernel, mix, prefetch, scaled, uint64
 from .plain_merger import DropoutSampler
 
 # %% ../../nbs/internals/engine/08_merger.ipynb #ddbee03c
-NEVER, EMPTY = 2**RANK_BITS - 1, -1
+NEVER = 2**RANK_BITS - 1
+EMPTY = -1
 
 
 class MergeTable(NamedTuple):
@@ -53,19 +54,17 @@ def _enter(table: Array, merges: Array) -> None:
 
 def new_merge_table(merges: Array) -> MergeTable:
     "The rules of `merges`, whose rows hold a left id, a right id, a rank and a new id."
-    if any(
-        ids.max(initial=0) > most for ids, most in zip(merges.T, (MAX_ID, MAX_ID, MAX_MERGES - 1, MAX_ID))
-    ):
+    left, right, rank, new_id = (column.max(initial=0) for column in merges.T)  # the highest of each
+    if max(left, right, new_id) > MAX_ID or rank >= MAX_MERGES:
         raise ValueError(f"a vocabulary can have at most {MAX_ID + 1:,} ids and {MAX_MERGES:,} merges")
-    rules = MergeTable(
-        np.full(2 * len(merges) + 1, EMPTY, np.int64), np.zeros(merges[:, 2].max(initial=0) + 1, np.int32)
-    )
+    rules = MergeTable(np.full(2 * len(merges) + 1, EMPTY, np.int64), np.zeros(rank + 1, np.int32))
     rules.new_ids[merges[:, 2]] = merges[:, 3]
     _enter(rules.table, merges)
     return rules
 
 # %% ../../nbs/internals/engine/08_merger.ipynb #6f89d12d
-NO_ENTRY, LOWER_HALF = NEVER << 32, 2**32 - 1
+NO_ENTRY = NEVER << 32
+LOWER_HALF = 2**32 - 1
 
 
 @helper
@@ -76,15 +75,18 @@ def merge_by_looking(ids: Array, n: int, rules: MergeTable, found: Array) -> int
             best = min(best, found[uint64(i)] << 32 | i)
         if best >= NO_ENTRY:
             return n
-        at, new = best & LOWER_HALF, rules.new_ids[best >> 32]
+        at = best & LOWER_HALF
+        new = rules.new_ids[best >> 32]
         right = ids[uint64(min(at + 2, n - 1))]
         prefetch(rules.table, scaled(mix(0, _pair(new, right)), len(rules.table)))
         if at:
             found[uint64(at - 1)] = rank_of(rules, ids[uint64(at - 1)], new)
         found[uint64(at)] = rank_of(rules, new, right) if at + 2 < n else NEVER
-        ids[at], n = new, n - 1
+        ids[at] = new
+        n -= 1
         for i in range(at + 1, n):
-            ids[uint64(i)], found[uint64(i)] = ids[uint64(i + 1)], found[uint64(i + 1)]
+            ids[uint64(i)] = ids[uint64(i + 1)]
+            found[uint64(i)] = found[uint64(i + 1)]
 
 # %% ../../nbs/internals/engine/08_merger.ipynb #165d5fc4
 @helper
@@ -93,7 +95,8 @@ def _replay(tree: Array, n: int, place: int, entry: int) -> None:
     node = uint64(n + place)
     while node and tree[node] != entry:
         tree[node] = entry
-        entry, node = min(entry, tree[node ^ uint64(1)]), node >> uint64(1)
+        entry = min(entry, tree[node ^ uint64(1)])
+        node = node >> uint64(1)
 
 
 @helper
@@ -122,7 +125,8 @@ BEFORE, AFTER = range(2)
 
 
 def new_scratch(n_symbols: int, sampler: DropoutSampler | None = None) -> Scratch:
-    tree, dropped = np.empty(2 * n_symbols + 2, np.int64), np.empty(n_symbols, np.int64)
+    tree = np.empty(2 * n_symbols + 2, np.int64)
+    dropped = np.empty(n_symbols, np.int64)
     numbers = np.array((sampler.threshold, sampler.state) if sampler else (0, 0), np.uint64)
     return Scratch(tree, np.empty((n_symbols + 1, 2), np.int32), dropped, numbers)
 
@@ -131,28 +135,36 @@ def new_scratch(n_symbols: int, sampler: DropoutSampler | None = None) -> Scratc
 def merge_by_tournament(ids: Array, n: int, rules: MergeTable, scratch: Scratch) -> int:
     tree, links, dropped, sampler = scratch
     for place in range(n):
-        links[place, BEFORE], links[place, AFTER] = place - 1, place + 1
+        links[place, BEFORE] = place - 1
+        links[place, AFTER] = place + 1
         tree[n + place] = _entry(rules, ids, n, place, place + 1)
     for node in range(n - 1, 0, -1):
         tree[node] = min(tree[2 * node], tree[2 * node + 1])
     n_dropped = 0
     while tree[1] < NO_ENTRY:
-        place, new = tree[1] & LOWER_HALF, rules.new_ids[tree[1] >> 32]
+        place = tree[1] & LOWER_HALF
+        new = rules.new_ids[tree[1] >> 32]
         if sampler[0] and _drops(sampler):
-            dropped[n_dropped], n_dropped = tree[1], n_dropped + 1
+            dropped[n_dropped] = tree[1]
+            n_dropped += 1
             _replay(tree, n, place, NO_ENTRY)
             continue
         for entry in dropped[:n_dropped]:
             _replay(tree, n, entry & LOWER_HALF, entry)
-        ids[place], right, n_dropped = new, links[place, AFTER], 0
-        links[place, AFTER], links[links[right, AFTER], BEFORE] = links[right, AFTER], place
+        n_dropped = 0
+        ids[place] = new
+        right = links[place, AFTER]
+        links[place, AFTER] = links[right, AFTER]
+        links[links[right, AFTER], BEFORE] = place
         _replay(tree, n, right, NO_ENTRY)
         for made in (int64(links[place, BEFORE]), place):
             if made >= 0:
                 _replay(tree, n, made, _entry(rules, ids, n, made, links[made, AFTER]))
     n_kept = place = 0
     while place < n:
-        ids[n_kept], n_kept, place = ids[place], n_kept + 1, links[place, AFTER]
+        ids[n_kept] = ids[place]
+        n_kept += 1
+        place = links[place, AFTER]
     return n_kept
 
 # %% ../../nbs/internals/engine/08_merger.ipynb #c4f2c961

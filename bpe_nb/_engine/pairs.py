@@ -39,7 +39,10 @@ def _one_more_place(index: Index, left: int, right: int, latest: int, first_new:
         number = index.used[N_PAIRS]
         index.used[N_PAIRS] += 1
         born = index.pairs[number]
-        born["count"], born["n_places"], born["left"], born["right"] = 0, 0, left, right
+        born["count"] = 0
+        born["n_places"] = 0
+        born["left"] = left
+        born["right"] = right
     index.pairs[number]["n_places"] += 1
     return number
 
@@ -50,7 +53,8 @@ def _note(index: Index, at: int, left: int, right: int, latest: int, first_new: 
     number = _one_more_place(index, left, right, latest, first_new)
     index.pairs[number]["count"] += index.cells[at]["weight"]
     index.cells[at]["pair"] = number
-    index.noted[index.used[N_NOTED], 0], index.noted[index.used[N_NOTED], 1] = at, number
+    index.noted[index.used[N_NOTED], 0] = at
+    index.noted[index.used[N_NOTED], 1] = number
     index.used[N_NOTED] += 1
     return number
 
@@ -91,13 +95,16 @@ def _prefetch_round(cells: Array, places: Array, k: int, width: int) -> None:
 @helper
 def link(index: Index, token: int, places: Array) -> None:
     "Enter the pairs that start or end with `token` at these `places`."
-    cells, tokens, first_new = index.cells, index.tokens, index.used[N_PAIRS]
+    cells = index.cells
+    tokens = index.tokens
+    first_new = index.used[N_PAIRS]
     width = tokens[token]["width"]
     index.used[N_NOTED] = 0
     for k in range(len(places)):
         _prefetch_round(cells, places, k + _AHEAD, width)
         at = int64(places[k])
-        left, right = cells[at - 1]["token"], cells[at + width]["token"]
+        left = cells[at - 1]["token"]
+        right = cells[at + width]["token"]
         if left != GAP and left != token:
             before = at - tokens[left]["width"]
             tokens[left]["as_left"] = _note(index, before, left, token, tokens[left]["as_left"], first_new)
@@ -119,12 +126,19 @@ def _withdraw(index: Index, at: int) -> None:
 @helper
 def merge_everywhere(index: Index, number: int) -> int:
     "Make a token of the pair with this number, and return how many tokens that saves."
-    cells, tokens, pair, new = index.cells, index.tokens, index.pairs[number], index.used[N_TOKENS]
+    cells = index.cells
+    tokens = index.tokens
+    pair = index.pairs[number]
+    new = index.used[N_TOKENS]
     left_width = tokens[pair["left"]]["width"]
     width = left_width + tokens[pair["right"]]["width"]
-    tokens[new]["width"], tokens[new]["as_left"], tokens[new]["as_right"] = width, NO_PAIR, NO_PAIR
+    tokens[new]["width"] = width
+    tokens[new]["as_left"] = NO_PAIR
+    tokens[new]["as_right"] = NO_PAIR
     index.used[N_TOKENS] += 1
-    places, n_merged, saved = index.places[pair["first"] : pair["first"] + pair["n_places"]], 0, 0
+    places = index.places[pair["first"] : pair["first"] + pair["n_places"]]
+    n_merged = 0
+    saved = 0
     for k in range(min(len(places), _AHEAD)):  # Most merges have only a few places.
         _prefetch_round(cells, places, k, width)
     for k in range(len(places)):
@@ -137,7 +151,9 @@ def merge_everywhere(index: Index, number: int) -> int:
         _withdraw(index, at)
         _withdraw(index, at + left_width)
         cells[at]["token"] = cells[at + width - 1]["token"] = new
-        places[n_merged], n_merged, saved = at, n_merged + 1, saved + cells[at]["weight"]
+        places[n_merged] = at
+        n_merged += 1
+        saved += cells[at]["weight"]
     link(index, new, places[:n_merged])
     return saved
 
@@ -149,7 +165,11 @@ def number_of(index: Index, left: int, right: int) -> int:
         if index.pairs[number]["left"] == left and index.pairs[number]["right"] == right:
             return number
     spare = index.pairs[index.used[N_PAIRS]]
-    spare["count"], spare["first"], spare["n_places"], spare["left"], spare["right"] = 0, 0, 0, left, right
+    spare["count"] = 0
+    spare["first"] = 0
+    spare["n_places"] = 0
+    spare["left"] = left
+    spare["right"] = right
     return index.used[N_PAIRS]
 
 # %% ../../nbs/internals/engine/06_pairs.ipynb #15f93b98
@@ -177,16 +197,23 @@ def _number_pairs(index: Index, symbol: int, neighbours: Array) -> None:
 
 @kernel
 def _lay_out(index: Index, words: Words, lists: Array, next_item: Array) -> None:
-    cells, at, start = index.cells, 0, 0
-    cells[0]["token"], cells[0]["pair"] = GAP, NO_PAIR
+    cells = index.cells
+    at = 0
+    start = 0
+    cells[0]["token"] = GAP
+    cells[0]["pair"] = NO_PAIR
     for k in range(len(words.ends)):
         for symbol in words.symbols[start : words.ends[k]]:
             at += 1
             number = lists[next_item[symbol]]
             next_item[symbol] += 1
-            cells[at]["token"], cells[at]["pair"], cells[at]["weight"] = symbol, number, words.counts[k]
-        at, start = at + 1, words.ends[k]
-        cells[at]["token"], cells[at]["pair"] = GAP, NO_PAIR
+            cells[at]["token"] = symbol
+            cells[at]["pair"] = number
+            cells[at]["weight"] = words.counts[k]
+        at += 1
+        start = words.ends[k]
+        cells[at]["token"] = GAP
+        cells[at]["pair"] = NO_PAIR
     for at in range(len(cells)):
         number = cells[at]["pair"]
         if number != NO_PAIR:

@@ -15,8 +15,8 @@ from weakref import proxy
 import numpy as np
 
 from .._basics.messages import warn_caller
-from .backends import is_on_disk
 from .finding import TokenTable, cut_tokens, token_table
+from .kernel_names import is_on_disk
 from .kernels import bound
 from bpe_nb._engine.rewriting import (
     EVERY_SPAN,
@@ -42,10 +42,13 @@ def no_scanner() -> Scanner:
 
 class Pipeline:
     def __init__(self, splitter: Splitter) -> None:
-        self.splitter, self.n_slow_bytes, self.warnings = splitter, 0, count()
+        self.splitter = splitter
+        self.n_slow_bytes = 0
+        self.warnings = count()
         self.tokens = [
             [token_table(finder.tokens, finder.keeps_spaces) for finder in pair] for pair in splitter.finders
         ]
+        # Each split has its scanner, or else the reason why it has none.
         self.splits = [
             (split, "" if isinstance(split, DroppingSplit) else scanner_of(split))
             for split in splitter.splits
@@ -76,20 +79,24 @@ class _TooSmall(Exception):
 
 class Sheet:
     def __init__(self, pipeline: Pipeline, room: int = 1024) -> None:
-        self.pipeline, self.room = pipeline, room
-        self.spans, self.spare = new_spans(2 * room + 8), new_spans(2 * room + 8)
+        self.pipeline = pipeline
+        self.room = room
+        self.spans = new_spans(2 * room + 8)
+        self.spare = new_spans(2 * room + 8)
         self.views = [part.data for part in self.spans]  # These are quicker than arrays, for single items.
         self.steps = [[*self._steps(*tokens)] for tokens in pipeline.tokens]
 
     def _steps(self, early: TokenTable, late: TokenTable) -> Iterator[Callable[[], object]]:
-        both, splitter = (self.spans, self.spare), self.pipeline.splitter
-        normalizer, me = splitter.normalizer, proxy(self)  # With no cycle, a large sheet is freed at once.
+        both = (self.spans, self.spare)
+        splitter = self.pipeline.splitter
+        normalizer = splitter.normalizer
+        me = proxy(self)  # With no cycle of references, a large sheet is freed at once.
         if len(early.ids):
             yield bound(cut_tokens, *both, early)
-        if form := normalizer.form:
-            yield partial(
-                Sheet._normalize, me, form, bound(find_doubts, self.spans, facts_of(form), both[1].stops)
-            )
+        form = normalizer.form
+        if form:
+            find = bound(find_doubts, self.spans, facts_of(form), self.spare.stops)
+            yield partial(Sheet._normalize, me, form, find)
         if normalizer.charsmap:
             edits = partial(charsmap_of(normalizer.charsmap).edits, kept=splitter.kept)
             yield partial(Sheet._in_python, me, lambda text: [edited(text, edits(text))])
@@ -123,7 +130,8 @@ class Sheet:
 
     def _in_python(self, parts_of: Callable[[bytes], list[bytes]], is_split: bool = False) -> None:
         "Replace each span of text by its parts. A split leaves the text as it is, so its parts always fit."
-        parts, marks = list[bytes](), list[int]()
+        parts = list[bytes]()
+        marks = list[int]()
         for text, mark in read_spans(self.spans):
             parts += parts_of(text) if mark == TEXT else [text]
             marks += [mark] * (len(parts) - len(marks))
@@ -134,8 +142,10 @@ class Sheet:
             self._write(b"".join(parts), stops, marks)
 
     def _normalize(self, form: NormalForm, find: Callable[[], int]) -> None:
-        if n := find():
-            stops, doubts = self.spans.stops[: self.spans.state[N_SPANS]], self.spare.stops[:n].reshape(-1, 2)
+        n = find()
+        if n:
+            stops = self.spans.stops[: self.spans.state[N_SPANS]]
+            doubts = self.spare.stops[:n].reshape(-1, 2)
             data = self.spans.data[: stops[-1]].tobytes()
             edits = [(start, stop, normalized(data[start:stop], form)) for start, stop in doubts.tolist()]
             growth = np.cumsum([0, *(len(new) - stop + start for start, stop, new in edits)])
@@ -144,13 +154,17 @@ class Sheet:
 
     def filled(self, block: Block, special: bool) -> "Sheet":
         "This sheet, or a larger one, with the spans that `block` has before its last split."
-        (data, ends, continues), (text, stops, marks, state) = block, self.views
+        data, ends, continues = block
+        text, stops, marks, state = self.views
         try:
             if len(ends) or len(data) >= self.room:
                 kinds = np.tile([TEXT, DOCUMENT_END], len(ends) + 1)[:-1]
                 self._write(data, np.append(np.repeat(ends, 2), len(data)), kinds)
             else:
-                text[: len(data)], stops[0], marks[0], state[N_SPANS] = data, len(data), TEXT, 1
+                text[: len(data)] = data
+                stops[0] = len(data)
+                marks[0] = TEXT
+                state[N_SPANS] = 1
             state[CONTINUES] = continues
             for step in self.steps[special]:
                 step()

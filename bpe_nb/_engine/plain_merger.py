@@ -38,9 +38,8 @@ class DropoutSampler:
 
     def __init__(self, p: float, seed: int | None) -> None:
         self.threshold = int(check_dropout(p) * 2**53)
-        self.state = (
-            int.from_bytes(os.urandom(8), "big") if seed is None else whole_number(seed, "seed")
-        ) % 2**64
+        start = int.from_bytes(os.urandom(8), "big") if seed is None else whole_number(seed, "seed")
+        self.state = start % 2**64
 
     def drops(self) -> bool:
         self.state = x = (self.state + 0x9E3779B97F4A7C15) % 2**64
@@ -55,16 +54,19 @@ def sampler_for(dropout: float | None, seed: int | None) -> DropoutSampler | Non
         if seed is not None:
             warn_unused("seed", "nothing is drawn at random without `dropout=...`")
         return None
-    return sampler if (sampler := DropoutSampler(dropout, seed)).threshold else None
+    sampler = DropoutSampler(dropout, seed)
+    return sampler if sampler.threshold else None
 
 # %% ../../nbs/internals/engine/plain_merger.ipynb #95b9ff18
 def merge_by_rank(ids: Sequence[int], ranks: Ranks, sampler: DropoutSampler | None = None) -> list[int]:
     "`ids` merged one pair at a time, the lowest rank first. A merge is passed over if `sampler` says so."
-    chain, dropped = Chain([ids]), []
+    chain = Chain([ids])
+    dropped = []
     heap = [(ranks[pair][0], place, pair) for place, pair in enumerate(pairwise(chain.ids)) if pair in ranks]
     heapify(heap)
     while heap:
-        _, place, pair = entry = heappop(heap)
+        entry = heappop(heap)
+        _, place, pair = entry
         if chain.pair_at(place) != pair:
             continue  # an earlier merge took one of the two
         if sampler and sampler.drops():
@@ -74,21 +76,24 @@ def merge_by_rank(ids: Sequence[int], ranks: Ranks, sampler: DropoutSampler | No
         while dropped:  # a new step, and a new chance for each
             heappush(heap, dropped.pop())
         for made in (chain.before[place], place):
-            if (pair := chain.pair_at(made)) in ranks:
+            pair = chain.pair_at(made)
+            if pair in ranks:
                 heappush(heap, (ranks[pair][0], made, pair))
     return [token_id for token_id in chain.ids if token_id != GAP]
 
 # %% ../../nbs/internals/engine/plain_merger.ipynb #176deafd
 class RanksOnDemand(dict[IdPair, tuple[int, int]]):
     def __init__(self, merge_ids: NDArray[np.int64]) -> None:
-        self.merge_ids, pairs = merge_ids, merge_ids[:, 0] << ID_BITS | merge_ids[:, 1]
-        self.listed = np.sort(
-            pairs.astype(np.uint64) << np.uint64(RANK_BITS) | np.arange(len(pairs), dtype=np.uint64)
-        ).data
+        self.merge_ids = merge_ids
+        pairs = merge_ids[:, 0] << ID_BITS | merge_ids[:, 1]
+        ranks = np.arange(len(pairs), dtype=np.uint64)
+        self.listed = np.sort(pairs.astype(np.uint64) << np.uint64(RANK_BITS) | ranks).data
 
     def __contains__(self, pair: Any) -> bool:
         wanted = pair[0] << ID_BITS | pair[1] if pair and min(pair) >= 0 else -1
-        at = bisect_left(self.listed, wanted + 1 << RANK_BITS) - 1
-        if found := at >= 0 and self.listed[at] >> RANK_BITS == wanted:
-            self[pair] = (rank := self.listed[at] & 2**RANK_BITS - 1), int(self.merge_ids[rank, 2])
+        at = bisect_left(self.listed, (wanted + 1) << RANK_BITS) - 1  # the last listing of the pair, if any
+        found = at >= 0 and self.listed[at] >> RANK_BITS == wanted
+        if found:
+            rank = self.listed[at] & (2**RANK_BITS - 1)
+            self[pair] = rank, int(self.merge_ids[rank, 2])
         return found

@@ -47,7 +47,9 @@ class Vocabulary:
         permits: Permits | None = None,
     ) -> None:
         self.permits = permits
-        self.tokens, self.tie_break, self.max_token_bytes = list(tokens), tie_break, max_token_bytes
+        self.tokens = list(tokens)
+        self.tie_break = tie_break
+        self.max_token_bytes = max_token_bytes
         self.keys = [tie_key(token, tie_break) for token in tokens]
 
     def allows(self, pair: IdPair) -> bool:
@@ -89,8 +91,10 @@ class Chain:
         "Put `new_id` in place of the pair that starts at `place`."
         right = self.after[place]
         beyond = self.after[right]
-        self.ids[place], self.ids[right] = new_id, GAP
-        self.after[place], self.before[beyond] = beyond, place
+        self.ids[place] = new_id
+        self.ids[right] = GAP
+        self.after[place] = beyond
+        self.before[beyond] = place
 
 # %% ../../nbs/internals/engine/plain_trainer.ipynb #96171e4e
 class PairIndex:
@@ -106,19 +110,22 @@ class PairIndex:
             self.enter(place)
 
     def enter(self, place: int) -> None:
-        if GAP not in (pair := self.chain.pair_at(place)):
+        pair = self.chain.pair_at(place)
+        if GAP not in pair:
             self.counts[pair] += self.weights[place]
             self.places[pair].append(place)
             self.new_pairs.add(pair)
 
     def withdraw(self, place: int) -> None:
-        if GAP not in (pair := self.chain.pair_at(place)):
+        pair = self.chain.pair_at(place)
+        if GAP not in pair:
             self.counts[pair] -= self.weights[place]
 
 # %% ../../nbs/internals/engine/plain_trainer.ipynb #f9ba3df9
 def merge_at_places(index: PairIndex, pair: IdPair, new_id: int) -> int:
     "Replace `pair` wherever it stands, mend the counts around it, and return the tokens saved."
-    chain, saved = index.chain, 0
+    chain = index.chain
+    saved = 0
     for place in sorted(index.places.pop(pair, ())):
         if chain.pair_at(place) != pair:
             continue  # an earlier merge took one of the two
@@ -155,27 +162,31 @@ class PlainTrainer:
         max_token_bytes: int | None = None,
         permits: Permits | None = None,
     ) -> None:
-        self.vocabulary, self.index = (
-            Vocabulary(tokens, tie_break, max_token_bytes, permits),
-            PairIndex(words),
-        )
-        self.heap, self.n_merges, self.saved = list[Priority](), 0, 0
+        self.vocabulary = Vocabulary(tokens, tie_break, max_token_bytes, permits)
+        self.index = PairIndex(words)
+        self.heap = list[Priority]()
+        self.n_merges = 0
+        self.saved = 0
 
     def _merge(self, pair: IdPair) -> int:
         saved = merge_at_places(self.index, pair, self.vocabulary.add(pair))
-        self.n_merges, self.saved = self.n_merges + 1, self.saved + saved
+        self.n_merges += 1
+        self.saved += saved
         return saved
 
     def lead(self) -> Merge | None:
         "Merge the best pair, if any is left."
-        vocabulary, index, heap = self.vocabulary, self.index, self.heap
+        vocabulary = self.vocabulary
+        index = self.index
+        heap = self.heap
         for pair in index.new_pairs:
             if index.counts[pair] > 0 and vocabulary.allows(pair):
                 heappush(heap, vocabulary.priority(pair, index.counts[pair]))
         index.new_pairs.clear()
         while heap:
             minus_count, _, _, pair = heappop(heap)
-            if (count := index.counts[pair]) == -minus_count:
+            count = index.counts[pair]
+            if count == -minus_count:
                 return Merge(*pair, count, self._merge(pair))
             if count > 0:  # its count has fallen, so it queues again
                 heappush(heap, vocabulary.priority(pair, count))

@@ -23,16 +23,17 @@ ORDER, CHANGES, JOINS, BASE = 255, 256, 512, 1024
 
 
 def _facts(form: NormalForm) -> Array:
-    facts, hangul = np.zeros(0x110000, np.uint16), [*map(chr, range(0xAC00, 0xD7A4))]
+    facts = np.zeros(0x110000, np.uint16)
+    hangul = [*map(chr, range(0xAC00, 0xD7A4))]
     unusual = [
         c for c in map(chr, range(0x110000)) if unicodedata.decomposition(c) or unicodedata.combining(c)
     ]
     parts = {char: unicodedata.normalize("NFD", char) for char in unusual + hangul}
     for char, spelled in parts.items():
         first, others = spelled[0], spelled[1:]
-        facts[ord(char)] |= unicodedata.combining(char) | CHANGES * (
-            not unicodedata.is_normalized(form, char)
-        )
+        facts[ord(char)] |= unicodedata.combining(char)
+        if not unicodedata.is_normalized(form, char):
+            facts[ord(char)] |= CHANGES
         if others and "C" in form and unicodedata.is_normalized("NFC", char):
             facts[[ord(char), ord(first)]] |= BASE
             facts[[*map(ord, others)]] |= JOINS
@@ -49,18 +50,28 @@ def facts_of(form: NormalForm) -> Array:
 @kernel
 def find_doubts(spans: Spans, facts: Array, doubts: Array) -> int:
     "Fill `doubts` with the start and stop of each stretch that may change; return twice their number."
-    data, n, start = spans.data, 0, int64(0)
+    data = spans.data
+    n = 0
+    start = int64(0)
     for k in range(spans.state[N_SPANS]):
-        stop, n_before = int64(spans.stops[k]), n
-        at, safe, before, is_doubtful = start if spans.marks[k] == TEXT else stop, start, 0, False
+        stop = int64(spans.stops[k])
+        n_before = n
+        at = start if spans.marks[k] == TEXT else stop
+        safe = start
+        before = 0
+        is_doubtful = False
         while at < stop:
             if at + 8 <= stop and load8(data, at) & TOP_BITS == 0:
-                at, safe, before, is_doubtful = at + 8, at + 7, BASE, False
+                is_doubtful = False
+                before = BASE
+                safe = at + 7
+                at += 8
                 continue
             point, size = read_character(data, at, stop)
             fact = int64(facts[uint64(point)])
             if fact & ~BASE == 0:
-                safe, is_doubtful = at, False
+                safe = at
+                is_doubtful = False
             elif (
                 is_doubtful
                 or fact & CHANGES
@@ -68,9 +79,12 @@ def find_doubts(spans: Spans, facts: Array, doubts: Array) -> int:
                 or 0 < fact & ORDER < before & ORDER
             ):
                 if n == n_before or safe > doubts[n - 1] + 64:
-                    doubts[n], n = safe, n + 2
-                doubts[n - 1], is_doubtful = at + size, True
-            at, before = at + size, fact
+                    doubts[n] = safe
+                    n += 2
+                doubts[n - 1] = at + size
+                is_doubtful = True
+            at += size
+            before = fact
         start = stop
     return n
 
@@ -86,31 +100,45 @@ def _copy(data: Array, start: int, stop: int, out: Array, n: int, trims: bool, m
         eight = load8(data, at)
         if not trims and at + 8 <= stop and eight & TOP_BITS == 0:
             store8(out, n, eight)
-            at, n = at + 8, n + 8
+            at += 8
+            n += 8
         elif marks and eight & 0xFFFFFF == _MARK and at + 3 <= stop:
-            out[n], at, n = 32, at + 3, n + 1
+            out[n] = 32
+            at += 3
+            n += 1
         else:
-            out[uint64(n)] = eight & 255
-            at, n = at + 1, n + (not (trims and eight & 255 == 32 and at > start and data[at - 1] == 32))
+            byte = eight & 255
+            out[uint64(n)] = byte
+            is_extra_space = trims and byte == 32 and at > start and data[at - 1] == 32
+            n += not is_extra_space  # quicker than an `if`, whose outcome the processor cannot guess
+            at += 1
     return n
 
-
+# %% ../../nbs/internals/engine/rewriting.ipynb #00e9224e
 @kernel
 def respace(spans: Spans, spare: Spans, prefix: int, trims: bool, marks: bool) -> int:
-    data, out, n, start = spans.data, spare.data, int64(0), int64(0)
+    data = spans.data
+    out = spare.data
+    n = int64(0)
+    start = int64(0)
     for k in range(spans.state[N_SPANS]):
-        stop, is_text, first = int64(spans.stops[k]), spans.marks[k] == TEXT, n
+        stop = int64(spans.stops[k])
+        is_text = spans.marks[k] == TEXT
+        first = n
         begins = is_text and not (k == 0 and spans.state[CONTINUES] != 0)
         while trims and begins and start < stop and data[start] == 32:
             start += 1
         if is_text and start < stop:
             is_first = begins and (k == 0 or spans.marks[k - 1] == DOCUMENT_END)
             wanted = prefix == IF_MISSING or (prefix == FIRST_IF_MISSING and is_first)
-            out[n], n = 32, n + ((prefix == EVERY_SPAN and begins) or (wanted and data[start] != 32))
+            if (prefix == EVERY_SPAN and begins) or (wanted and data[start] != 32):
+                out[n] = 32
+                n += 1
         n = _copy(data, start, stop, out, n, trims and is_text, marks and is_text)
         while trims and is_text and n > first and out[n - 1] == 32:
             n -= 1
-        spans.stops[k], start = n, stop
+        spans.stops[k] = n
+        start = stop
     for at in range(0, n, 8):
         store8(data, at, load8(out, at))
     return n

@@ -103,26 +103,28 @@ class Scanner(NamedTuple):
 @lru_cache(maxsize=16)
 def scanner_of(split: Split) -> Scanner | str:
     "The scanner for a split, or else why it has none."
-    if isinstance(automaton := automaton_of(split), str):
+    automaton = automaton_of(split)
+    if isinstance(automaton, str):
         return automaton
     columns, states, actions = automaton
-    states, actions = _without_short_retreats(states, actions, n := int(columns[:128].max()) + 1)
+    n = int(columns[:128].max()) + 1
+    states, actions = _without_short_retreats(states, actions, n)
     n_rows, n_alone = states.shape  # The first n columns are those of ASCII.
-    if n_rows * (width := n_alone + n * n) > HARD:
+    width = n_alone + n * n
+    if n_rows * width > HARD:
         return "too many states"
     first, second = (
         np.hstack([each, np.zeros((n_rows, n * n), np.uint8)]) for each in (actions, 0 * actions)
     )
-    first[:, n_alone:], second[:, n_alone:] = (
-        actions[:, :n].repeat(n, 1),
-        actions[states[:, :n], :n].reshape(n_rows, -1),
-    )
+    first[:, n_alone:] = actions[:, :n].repeat(n, 1)
+    second[:, n_alone:] = actions[states[:, :n], :n].reshape(n_rows, -1)
     states = width * np.hstack([states, states[states[:, :n], :n].reshape(n_rows, -1)]).astype(np.int64)
     ends = (first >> 2) + 2 * ((first & 3 == ENDS) | second >> 2) + 4 * (second & 3 == ENDS)
     steps = states | ends.astype(np.int64) << 61
     steps[(first == RETREAT) | (second == RETREAT)] = steps[:, 0] = HARD
     may_ends = (2 * (first & 3 == MAY_END) + (second & 3 == MAY_END)).astype(np.uint8)
-    pairs, ascii_ = np.zeros((256, 256), np.uint16), columns[:128].astype(np.uint16)
+    pairs = np.zeros((256, 256), np.uint16)
+    ascii_ = columns[:128].astype(np.uint16)
     pairs[:128, :128] = n_alone + n * ascii_ + ascii_[:, None]  # by the second byte, then the first
     if not split.spelled:
         pairs[0x80:0xC0, 0xC2:0xE0] = columns[0x80:0x800].reshape(-1, 64).T
@@ -138,14 +140,18 @@ def _easy_steps(
     data: Array, start: int, last: int, scanner: Scanner, state: int
 ) -> tuple[int, int, int, int]:
     "Step until `last` or a hard step. Returns the place and state, and bits for `ENDS` and `MAY_END`."
-    at, ends, may_ends = start, uint64(0), 0
+    at = start
+    ends = uint64(0)
+    may_ends = 0
     while at < last:
         entry = uint64(state + int64(scanner.pairs[uint64(load2(data, at))]))
         step = scanner.steps[entry]
         if step & HARD:
             break
-        ends, may_ends = ends >> uint64(2) | uint64(step), 4 * may_ends + scanner.may_ends[entry]
-        at, state = at + 2, step & 0xFFFFFFFF
+        ends = ends >> uint64(2) | uint64(step)
+        may_ends = 4 * may_ends + scanner.may_ends[entry]
+        at += 2
+        state = step & 0xFFFFFFFF
     return at, state, int64(ends >> uint64(63 - (at - start))), may_ends
 
 # %% ../../nbs/internals/engine/03_scanner.ipynb #3c532728
@@ -185,16 +191,22 @@ def scan(
                 data, start, min(start + WINDOW, stop - 2), scanner, state
             )
             while ends:
-                bounds[uint64(n)], n, ends = start - 1 + lowest_bit(ends), n + 1, ends & ends - 1
+                bounds[uint64(n)] = start - 1 + lowest_bit(ends)
+                n += 1
+                ends = ends & ends - 1
             may_end = at - 1 - lowest_bit(may_ends | 1 << WINDOW) if may_ends else may_end
             if at == start + WINDOW:
                 continue
         column, size = _column_at(data, at, stop, scanner)
-        action, state = scanner.actions[uint64(state + column)], int64(scanner.states[uint64(state + column)])
+        action = scanner.actions[uint64(state + column)]
+        state = int64(scanner.states[uint64(state + column)])
         if action & ENDED:
-            bounds[uint64(n)], n = at - 1, n + 1
-        bounds[uint64(n)], n = at, n + (action & 3 == ENDS)
-        may_end, at = at if action & 3 == MAY_END else may_end, at + size
+            bounds[uint64(n)] = at - 1
+            n += 1
+        bounds[uint64(n)] = at
+        n += action & 3 == ENDS
+        may_end = at if action & 3 == MAY_END else may_end
+        at += size
         if action == RETREAT:
             back_to = max(may_end, int64(bounds[uint64(n - 1)]))
             spans.state[N_REREAD] += at - back_to
@@ -209,16 +221,20 @@ def scan(
 # %% ../../nbs/internals/engine/03_scanner.ipynb #4ffadfc8
 @kernel
 def split_spans(spans: Spans, spare: Spans, scanner: Scanner) -> int:
-    bounds, n, start = spare.stops, int64(1), int64(0)
+    bounds = spare.stops
+    n = int64(1)
+    start = int64(0)
     bounds[0] = spans.state[N_REREAD] = 0
     for k in range(spans.state[N_SPANS]):
-        first, stop = n, int64(spans.stops[k])
+        first = n
+        stop = int64(spans.stops[k])
         if spans.marks[k] == TEXT:
             n = scan(spans, stop, scanner, bounds, n, start, int64(0), start)[0]
             if has_given_up(spans):
                 return GAVE_UP
         else:
-            bounds[n], n = stop, n + 1
+            bounds[n] = stop
+            n += 1
         for i in range(first, n):
             spare.marks[uint64(i)] = spans.marks[k]
         start = stop

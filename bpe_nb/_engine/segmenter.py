@@ -62,11 +62,15 @@ def _segment_word(
 ) -> tuple[int, int]:
     "Write the word `data[start:stop]` in units. Return the new `n_out`, and the cuts as bits."
     n_ids = encode_characters(data, start, stop, book, work.scratch, work.ids)
-    k, end, cuts = 0, work.sizes[work.ids[0]], 0
+    k = 0
+    end = work.sizes[work.ids[0]]
+    cuts = 0
     for i in range(stop - start):
         is_cut = i == end and k + 1 < n_ids
         if is_cut:
-            k, end, cuts = k + 1, end + work.sizes[work.ids[k + 1]], cuts | 1 << (i & 63)
+            cuts |= 1 << (i & 63)
+            end += work.sizes[work.ids[k + 1]]
+            k += 1
         n_out = _put(work, n_out, data[start + i], is_cut)
     return n_out, cuts
 
@@ -76,8 +80,13 @@ START, STOP, LOW_KEY, HIGH_KEY, HOME = range(5)  # the columns of `words`
 
 @helper
 def _write_word(data: bytes, k: int, book: Codebook, work: SegmentBuffers, n_out: int) -> int:
-    table, words, slot = work.table, work.words, -1
-    start, stop, low, high = words[k, START], words[k, STOP], words[k, LOW_KEY], words[k, HIGH_KEY]
+    table = work.table
+    words = work.words
+    slot = -1
+    start = words[k, START]
+    stop = words[k, STOP]
+    low = words[k, LOW_KEY]
+    high = words[k, HIGH_KEY]
     if stop - start < 64 and not work.scratch.sampler[0]:
         slot = find_slot(table, low, high, words[k, HOME], data, start)
         if table.slots[slot, HIGH]:
@@ -113,7 +122,10 @@ def _find_words(data: bytes, at: int, table: Table, words: Array) -> int:
         while at < len(data) - SPARE and not _is_gap(data[np.uint64(at)]):
             at += 1
         low, high = key_of(data, start, at)
-        words[k, START], words[k, STOP], words[k, LOW_KEY], words[k, HIGH_KEY] = start, at, low, high
+        words[k, START] = start
+        words[k, STOP] = at
+        words[k, LOW_KEY] = low
+        words[k, HIGH_KEY] = high
         words[k, HOME] = home_of(table, low, high)
         prefetch(table.slots, words[k, HOME])
     return len(words)
@@ -140,7 +152,8 @@ def _segment(data: bytes, book: Codebook, work: SegmentBuffers) -> int:
             clear(work.table)
         for k in range(n_words):
             n_out = _write_gap(data, at, work.words[k, START], work.out, n_out)
-            n_out, at = _write_word(data, k, book, work, n_out), work.words[k, STOP]
+            n_out = _write_word(data, k, book, work, n_out)
+            at = work.words[k, STOP]
 
 # %% ../../nbs/internals/engine/11_segmenter.ipynb #829ecfc6
 class _KnownWords:
@@ -160,14 +173,17 @@ class CompiledSegmenter:
     "The compiled form of `PlainSegmenter`, for codes that are in order."
 
     def __init__(self, model: Model) -> None:
-        self.book, self.sizes = codebook_of(model), np.array(token_sizes(model))
+        self.book = codebook_of(model)
+        self.sizes = np.array(token_sizes(model))
         self.idle = Pool[_KnownWords]()
 
     def segment(self, block: bytes, joint: bytes, sampler: DropoutSampler | None) -> bytes:
         known = take(self.idle, _KnownWords)
         known.expect(len(block))
-        table, room = known.table, len(block) + 1
-        ids, out = np.empty(room, np.int32), np.empty(room * (1 + len(joint)) + 16, np.uint8)
+        table = known.table
+        room = len(block) + 1
+        ids = np.empty(room, np.int32)
+        out = np.empty(room * (1 + len(joint)) + 16, np.uint8)
         padded = block + bytes(SPARE)
         work = SegmentBuffers(
             table, np.empty((BATCH, 5), np.int64), new_scratch(room, sampler), ids, self.sizes, joint, out

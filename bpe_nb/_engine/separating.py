@@ -33,20 +33,27 @@ def _separate(data: bytes, separator: bytes, out: Array, ends: Array) -> tuple[i
             store8(out, n_out, load8(data, at))
             n_passed = _n_before(load8(data, at), int64(separator[0]))
             if n_passed == 8:
-                at, n_out = at + 8, n_out + 8
+                at += 8
+                n_out += 8
                 continue
-            at, n_out = at + n_passed, n_out + n_passed
+            at += n_passed
+            n_out += n_passed
         n_same = 0
         while n_same < min(len(separator), len(data) - at) and data[at + n_same] == separator[n_same]:
             n_same += 1
         if n_same == len(separator):
-            ends[n_ends], n_ends, at = n_out, n_ends + 1, at + n_same
+            ends[n_ends] = n_out
+            n_ends += 1
+            at += n_same
         else:
-            out[n_out], n_out, at = data[at], n_out + 1, at + 1
+            out[n_out] = data[at]
+            n_out += 1
+            at += 1
     return n_out, n_ends
 
 
 def separated(data: bytes, separator: bytes) -> Block:
-    out, ends = np.empty(len(data), np.uint8), np.empty(len(data) // len(separator), np.int64)
+    out = np.empty(len(data), np.uint8)
+    ends = np.empty(len(data) // len(separator), np.int64)
     n_bytes, n_ends = _separate(data, separator, out, ends)
     return Block(out[:n_bytes].tobytes() if n_ends else data, ends[:n_ends].copy())

@@ -14,7 +14,8 @@ import numpy as np
 from .kernels import Array, helper, uint64
 
 # %% ../../nbs/internals/engine/spans.ipynb #6918a0bb
-TEXT, DOCUMENT_END = -1, -2
+TEXT = -1
+DOCUMENT_END = -2
 # The items of `state`:
 N_SPANS = 0
 CONTINUES = 1  # whether the first document began in an earlier block
@@ -36,7 +37,8 @@ def new_spans(room: int) -> Spans:
 @helper
 def add_span(spans: Spans, n: int, stop: int, mark: int) -> int:
     "Write the span after the first `n`, and return their new number."
-    spans.stops[uint64(n)], spans.marks[uint64(n)] = stop, mark
+    spans.stops[uint64(n)] = stop
+    spans.marks[uint64(n)] = mark
     return n + 1
 
 
@@ -50,7 +52,9 @@ def take_over(spans: Spans, spare: Spans, n: int) -> int:
 # %% ../../nbs/internals/engine/spans.ipynb #0b152593
 def write_spans(spans: Spans, data: bytes, stops: Any, marks: Any) -> None:
     spans.data[: len(data)] = np.frombuffer(data, np.uint8)
-    spans.stops[: len(stops)], spans.marks[: len(stops)], spans.state[N_SPANS] = stops, marks, len(stops)
+    spans.stops[: len(stops)] = stops
+    spans.marks[: len(stops)] = marks
+    spans.state[N_SPANS] = len(stops)
 
 
 def read_spans(spans: Spans) -> list[tuple[bytes, int]]:

@@ -42,7 +42,8 @@ def key_of(data: Data, start: int, stop: int) -> tuple[int, int]:
     n_bytes = stop - start
     if n_bytes < 16:
         mask = uint64(2 * n_bytes)
-        low, high = load8(data, start) & _MASKS[mask], load8(data, start + 8) & _MASKS[mask + uint64(1)]
+        low = load8(data, start) & _MASKS[mask]
+        high = load8(data, start + 8) & _MASKS[mask + uint64(1)]
         return low, high | n_bytes << 56
     low = 0
     for at in range(start, stop - 8, 8):
@@ -100,7 +101,8 @@ def find_slot(table: Table, low: int, high: int, home: int, data: Data, start: i
     "The slot of the word with this key, which starts at `data[start]`, or the empty one where it belongs."
     slot = home
     while True:
-        found_low, found = table.slots[uint64(slot), LOW], table.slots[uint64(slot), HIGH]
+        found_low = table.slots[uint64(slot), LOW]
+        found = table.slots[uint64(slot), HIGH]
         if high != LONG:
             if (found_low == low and found == high) or found == 0:
                 return slot
@@ -117,11 +119,15 @@ def find_slot(table: Table, low: int, high: int, home: int, data: Data, start: i
 def claim(table: Table, slot: int, low: int, high: int, data: Data, start: int) -> None:
     "Put a word into the empty `slot`, with a value of 0."
     if high == LONG:
-        at, n_bytes = table.used[N_TEXT], low >> 32
+        at = table.used[N_TEXT]
+        n_bytes = low >> 32
         for i in range(n_bytes):
             table.text[at + i] = data[start + i]
-        high, table.used[N_TEXT] = IN_TEXT + at, at + n_bytes
-    table.slots[slot, LOW], table.slots[slot, HIGH], table.slots[slot, VALUE] = low, high, 0
+        high = IN_TEXT + at
+        table.used[N_TEXT] = at + n_bytes
+    table.slots[slot, LOW] = low
+    table.slots[slot, HIGH] = high
+    table.slots[slot, VALUE] = 0
     table.used[N_WORDS] += 1
 
 # %% ../../nbs/internals/engine/04_table.ipynb #f4515539
@@ -139,31 +145,43 @@ class Batch(NamedTuple):
 
 
 def new_batch() -> Batch:
-    keys, marked = np.empty((BATCH, 3), np.int64), np.empty((BATCH, 2), np.int32)
+    keys = np.empty((BATCH, 3), np.int64)
+    marked = np.empty((BATCH, 2), np.int32)
     return Batch(np.empty(BATCH + 1, np.int32), keys, marked, np.zeros(5, np.int64))
 
 
 @helper
 def _find_words(spans: Spans, scanner: Scanner, batch: Batch) -> tuple[int, int]:
     "Fill the batch's `bounds` and `marked`, and return how many words and how many marks they hold."
-    bounds, place, n, n_marked = batch.bounds, batch.place, int64(1), 0
-    k, at, state, may_end, bounds[0] = place[SPAN], place[AT], place[STATE], place[MAY_END_AT], place[START]
+    bounds = batch.bounds
+    place = batch.place
+    n = int64(1)
+    n_marked = 0
+    k = place[SPAN]
+    at = place[AT]
+    state = place[STATE]
+    may_end = place[MAY_END_AT]
+    bounds[0] = place[START]
     while k < spans.state[N_SPANS] and n + WINDOW + 4 < len(bounds):
-        stop, mark = int64(spans.stops[uint64(k)]), spans.marks[uint64(k)]
+        stop = int64(spans.stops[uint64(k)])
+        mark = spans.marks[uint64(k)]
         if mark == TEXT:
             n, at, state, may_end = scan(spans, stop, scanner, bounds, n, at, state, may_end)
         else:
-            batch.marked[n_marked, 0], batch.marked[n_marked, 1] = n - 1, mark
-            bounds[n], n, n_marked = stop, n + 1, n_marked + 1
+            batch.marked[n_marked, 0] = n - 1
+            batch.marked[n_marked, 1] = mark
+            bounds[n] = stop
+            n += 1
+            n_marked += 1
         if bounds[uint64(n - 1)] == stop:
-            k, at, state = k + 1, stop, 0
-    place[SPAN], place[AT], place[STATE], place[MAY_END_AT], place[START] = (
-        k,
-        at,
-        state,
-        may_end,
-        bounds[n - 1],
-    )
+            k += 1
+            at = stop
+            state = 0
+    place[SPAN] = k
+    place[AT] = at
+    place[STATE] = state
+    place[MAY_END_AT] = may_end
+    place[START] = bounds[n - 1]
     return n - 1, n_marked
 
 # %% ../../nbs/internals/engine/04_table.ipynb #a48c7148
@@ -180,10 +198,13 @@ def next_batch(spans: Spans, scanner: Scanner, table: Table, batch: Batch) -> in
     for k in range(n_words):
         low, high = key_of(spans.data, int64(batch.bounds[uint64(k)]), int64(batch.bounds[uint64(k + 1)]))
         home = home_of(table, low, high)
-        batch.keys[k, LOW], batch.keys[k, HIGH], batch.keys[k, HOME] = low, high, home
+        batch.keys[k, LOW] = low
+        batch.keys[k, HIGH] = high
+        batch.keys[k, HOME] = home
         prefetch(table.slots, home)
     for k in range(n_marked):
-        batch.keys[batch.marked[k, 0], LOW], batch.keys[batch.marked[k, 0], HIGH] = batch.marked[k, 1], MARKED
+        batch.keys[batch.marked[k, 0], LOW] = batch.marked[k, 1]
+        batch.keys[batch.marked[k, 0], HIGH] = MARKED
     return n_words
 
 # %% ../../nbs/internals/engine/04_table.ipynb #e48f0607
@@ -198,12 +219,15 @@ def _add_words(table: Table, data: bytes, ends: Array, values: Array) -> None:
         table.slots[slot, VALUE] += values[k]
         start = ends[k]
 
-
+# %% ../../nbs/internals/engine/04_table.ipynb #cb292317
 @kernel
 def _pack(table: Table, part: int, n_parts: int, out: Packed) -> int:
     "Write the words of one part to `out`, and return how many."
-    n_slots, n, at = len(table.slots), 0, 0
-    first, last = part * n_slots // n_parts, (part + 1) * n_slots // n_parts
+    n_slots = len(table.slots)
+    n = 0
+    at = 0
+    first = part * n_slots // n_parts
+    last = (part + 1) * n_slots // n_parts
     for step in range(first, first + n_slots):
         slot = table.slots[step if step < n_slots else step - n_slots]
         low, high = slot[LOW], slot[HIGH]
@@ -219,7 +243,8 @@ def _pack(table: Table, part: int, n_parts: int, out: Packed) -> int:
             store8(out.data, at, low)
             store8(out.data, at + 8, high)
             at += high >> 56
-        out.ends[n], out.counts[n] = at, slot[VALUE]
+        out.ends[n] = at
+        out.counts[n] = slot[VALUE]
         n += 1
     return n
 
@@ -228,7 +253,8 @@ def pack(table: Table, part: int = 0, n_parts: int = 1) -> Packed:
     "The words in `table`, or in one part of it, with their values and in no useful order."
     n_words, n_text = table.used
     data = np.empty(15 * n_words + n_text + 16, np.uint8)
-    ends, values = np.empty(n_words, np.int64), np.empty(n_words, np.int64)
+    ends = np.empty(n_words, np.int64)
+    values = np.empty(n_words, np.int64)
     n = _pack(table, part, n_parts, Packed(data, ends, values))
     return Packed(data[: ends[n - 1] if n else 0], ends[:n], values[:n])
 

@@ -20,7 +20,16 @@ from .._model.words import Words
 
 # %% ../../nbs/internals/engine/07_trainer.ipynb #09a62adb
 COUNT, NUMBER = range(2)  # the columns of `heap`
-SIZE, FLOOR, LONGEST, ASKS, PROPOSED, FIRST_NEW, N_WANTED, FOLLOWS, SAVED = range(9)  # the items of `state`
+# The items of `state`:
+SIZE = 0  # the rows of the heap that are in use
+FLOOR = 1  # the least count that gets a pair into the heap
+LONGEST = 2  # the bytes of the longest token
+ASKS = 3  # whether Python must permit each merge
+PROPOSED = 4  # the pair that waits for that permission, or -1
+FIRST_NEW = 5  # the first pair that has not been offered to the heap
+N_WANTED = 6  # how many merges to make in this call
+FOLLOWS = 7  # whether the merges are given, and not chosen
+SAVED = 8  # the tokens saved by all the merges so far
 JOINED = 2
 
 
@@ -49,11 +58,13 @@ def _compare(queue: Queue, a: int, b: int) -> int:
             return queue.direction * difference
     return queue.direction * (_n_bytes(queue, a) - _n_bytes(queue, b))
 
-
+# %% ../../nbs/internals/engine/07_trainer.ipynb #0fdff965
 @helper
 def _byte_of(queue: Queue, left: int, right: int, i: int) -> int:
     "Byte `i` of the two tokens joined, or -1 beyond their end."
-    token, at = (left, i) if i < _n_bytes(queue, left) else (right, i - _n_bytes(queue, left))
+    is_in_left = i < _n_bytes(queue, left)
+    token = left if is_in_left else right
+    at = i if is_in_left else i - _n_bytes(queue, left)
     return int64(queue.text[queue.starts[token] + at]) if at < _n_bytes(queue, token) else -1
 
 
@@ -62,12 +73,13 @@ def _compare_joined(queue: Queue, a: int, b: int, c: int, d: int) -> int:
     "Positive if `a` + `b` has fewer characters than `c` + `d`, or as many and is smaller; and so on."
     fewer = smaller = 0
     for i in range(max(_n_bytes(queue, a) + _n_bytes(queue, b), _n_bytes(queue, c) + _n_bytes(queue, d))):
-        ours, theirs = _byte_of(queue, a, b, i), _byte_of(queue, c, d, i)
+        ours = _byte_of(queue, a, b, i)
+        theirs = _byte_of(queue, c, d, i)
         fewer += int(theirs >= 0 and theirs >> 6 != 2) - int(ours >= 0 and ours >> 6 != 2)
         smaller = smaller or theirs - ours
     return fewer or smaller
 
-
+# %% ../../nbs/internals/engine/07_trainer.ipynb #fe6346b5
 @helper
 def _goes_before(queue: Queue, pairs: Array, count: int, number: int, row: int) -> bool:
     "Whether the pair `number`, with this `count`, is better than the one in that `row` of the heap."
@@ -85,7 +97,8 @@ def _goes_before(queue: Queue, pairs: Array, count: int, number: int, row: int) 
 # %% ../../nbs/internals/engine/07_trainer.ipynb #152954b9
 @helper
 def _offer(queue: Queue, pairs: Array, number: int) -> None:
-    heap, pair = queue.heap, pairs[number]
+    heap = queue.heap
+    pair = pairs[number]
     if pair["count"] < queue.state[FLOOR]:
         return
     if _n_bytes(queue, pair["left"]) + _n_bytes(queue, pair["right"]) > queue.max_token_bytes:
@@ -94,14 +107,19 @@ def _offer(queue: Queue, pairs: Array, number: int) -> None:
     queue.state[SIZE] += 1
     while row and _goes_before(queue, pairs, pair["count"], number, (row - 1) // 2):
         parent = (row - 1) // 2
-        heap[row, COUNT], heap[row, NUMBER], row = heap[parent, COUNT], heap[parent, NUMBER], parent
-    heap[row, COUNT], heap[row, NUMBER] = pair["count"], number
+        heap[row, COUNT] = heap[parent, COUNT]
+        heap[row, NUMBER] = heap[parent, NUMBER]
+        row = parent
+    heap[row, COUNT] = pair["count"]
+    heap[row, NUMBER] = number
 
 
 @helper
 def _remove_top(queue: Queue, pairs: Array) -> None:
     queue.state[SIZE] -= 1
-    heap, size, row = queue.heap, queue.state[SIZE], 0
+    heap = queue.heap
+    size = queue.state[SIZE]
+    row = 0
     count, number = heap[size, COUNT], heap[size, NUMBER]
     while 2 * row + 1 < size:
         child = 2 * row + 1
@@ -109,14 +127,18 @@ def _remove_top(queue: Queue, pairs: Array) -> None:
             child += _goes_before(queue, pairs, heap[child + 1, COUNT], heap[child + 1, NUMBER], child)
         if _goes_before(queue, pairs, count, number, child):
             break
-        heap[row, COUNT], heap[row, NUMBER], row = heap[child, COUNT], heap[child, NUMBER], child
-    heap[row, COUNT], heap[row, NUMBER] = count, number
+        heap[row, COUNT] = heap[child, COUNT]
+        heap[row, NUMBER] = heap[child, NUMBER]
+        row = child
+    heap[row, COUNT] = count
+    heap[row, NUMBER] = number
 
 # %% ../../nbs/internals/engine/07_trainer.ipynb #12b2be3c
 @helper
 def _best_pair(queue: Queue, index: Index, first_new: int) -> int:
     "Offer the pairs from `first_new` on, then take the best one off the queue; -1 if none is left."
-    start, stop = first_new, index.used[N_PAIRS]
+    start = first_new
+    stop = index.used[N_PAIRS]
     while True:
         for number in range(start, stop):
             _offer(queue, index.pairs, number)
@@ -128,7 +150,8 @@ def _best_pair(queue: Queue, index: Index, first_new: int) -> int:
             start, stop = number, number + 1  # its count has fallen, so it queues again
         elif queue.state[FLOOR] > 1:
             queue.state[FLOOR] = max(queue.state[FLOOR] // 4, 1)
-            start, stop = 0, index.used[N_PAIRS]
+            start = 0
+            stop = index.used[N_PAIRS]
         else:
             return -1
 
@@ -138,14 +161,16 @@ def _make_merges(index: Index, queue: Queue, out: Array) -> int:
     "Fill rows of `out` with the fields of `Merge`, and return how many; or -1 if there is room for none."
     n = n_visited = 0
     while n < queue.state[N_WANTED] and n_visited < 4_000_000:
-        new, end = index.used[N_TOKENS], queue.starts[index.used[N_TOKENS]]
+        new = index.used[N_TOKENS]
+        end = queue.starts[index.used[N_TOKENS]]
         if (
             new + 1 >= min(len(index.tokens), len(queue.starts))
             or index.used[N_PAIRS] + 2 * new + 2 > len(index.pairs)
             or end + 2 * queue.state[LONGEST] > len(queue.text)
         ):
             return n if n else -1
-        number, queue.state[PROPOSED] = queue.state[PROPOSED], -1
+        number = queue.state[PROPOSED]
+        queue.state[PROPOSED] = -1
         if queue.state[FOLLOWS]:
             number = number_of(index, out[n, 0], out[n, 1])
         elif number < 0:
@@ -157,13 +182,17 @@ def _make_merges(index: Index, queue: Queue, out: Array) -> int:
         pair = index.pairs[number]
         for part in (pair["left"], pair["right"]):
             for at in range(queue.starts[part], queue.starts[part + 1]):
-                queue.text[end], end = queue.text[at], end + 1
+                queue.text[end] = queue.text[at]
+                end += 1
         queue.starts[new + 1] = end
         queue.state[LONGEST] = max(queue.state[LONGEST], end - queue.starts[new])
-        out[n, 0], out[n, 1], out[n, 2] = pair["left"], pair["right"], pair["count"]
+        out[n, 0] = pair["left"]
+        out[n, 1] = pair["right"]
+        out[n, 2] = pair["count"]
         out[n, 3] = merge_everywhere(index, number)
         queue.state[SAVED] += out[n, 3]
-        n, n_visited = n + 1, n_visited + pair["n_places"]
+        n += 1
+        n_visited += pair["n_places"]
     return n
 
 # %% ../../nbs/internals/engine/07_trainer.ipynb #6b4c7d82
@@ -178,23 +207,34 @@ class CompiledTrainer:
         max_token_bytes: int | None,
         permits: Permits | None = None,
     ) -> None:
-        self.index, self.permits, self.n_merges = new_index(words, len(tokens)), permits, 0
-        n_pairs, longest = int(self.index.used[N_PAIRS]), max(map(len, tokens), default=0)
+        self.index = new_index(words, len(tokens))
+        self.permits = permits
+        self.n_merges = 0
+        n_pairs = int(self.index.used[N_PAIRS])
+        longest = max(map(len, tokens), default=0)
         floor = 1 + int(self.index.pairs["count"][:n_pairs].max(initial=0))
+        state = np.zeros(9, np.int64)
+        state[FLOOR] = floor
+        state[LONGEST] = longest
+        state[ASKS] = permits is not None
+        state[PROPOSED] = -1
+        state[FIRST_NEW] = n_pairs
         self.queue = Queue(
-            np.empty((0, 2), np.int64),
-            np.frombuffer(bytearray().join(tokens), np.uint8),
-            np.array([0, *map(len, tokens)], np.int64).cumsum(),
-            np.array([0, floor, longest, permits is not None, -1, n_pairs, 0, 0, 0], np.int64),
-            (1, -1, 0, JOINED)[TIE_BREAKS.index(tie_break)],
-            min(max_token_bytes or 2**62, 2**62),
+            heap=np.empty((0, 2), np.int64),
+            text=np.frombuffer(bytearray().join(tokens), np.uint8),
+            starts=np.array([0, *map(len, tokens)], np.int64).cumsum(),
+            state=state,
+            direction=(1, -1, 0, JOINED)[TIE_BREAKS.index(tie_break)],
+            max_token_bytes=min(max_token_bytes or 2**62, 2**62),
         )
         self.out = np.empty((256, 4), np.int64)
-        self.state, self.items = self.queue.state.data, self.out.ravel().data  # quicker, for single items
+        self.state = state.data  # A memoryview is quicker than an array, for single items.
+        self.items = self.out.ravel().data
         self._make_room()
 
     def _make_room(self) -> None:
-        queue, n_tokens = self.queue, int(self.index.used[N_TOKENS])
+        queue = self.queue
+        n_tokens = int(self.index.used[N_TOKENS])
         self.index = make_room(self.index, len(self.out))
         self.queue = queue._replace(
             heap=with_room(queue.heap, queue.state[SIZE], len(self.index.pairs) - queue.state[SIZE]),
@@ -204,7 +244,8 @@ class CompiledTrainer:
         self.make = bound(_make_merges, self.index, self.queue, self.out)
 
     def _run(self, n_wanted: int, follows: bool) -> int:
-        self.state[N_WANTED], self.state[FOLLOWS] = n_wanted, follows
+        self.state[N_WANTED] = n_wanted
+        self.state[FOLLOWS] = follows
         while (n := self.make()) < 0:
             self._make_room()
         self.n_merges += n
@@ -214,8 +255,10 @@ class CompiledTrainer:
         while True:
             number = self.state[PROPOSED]
             if self.permits and number >= 0 and not self.permits(*self.index.pairs[number].item()[3:]):
-                self.index.pairs["count"][number], self.state[PROPOSED] = -1, -1
-            if (n := self._run(n_wanted, False)) or self.state[PROPOSED] < 0:
+                self.index.pairs["count"][number] = -1
+                self.state[PROPOSED] = -1
+            n = self._run(n_wanted, False)
+            if n or self.state[PROPOSED] < 0:
                 return n
 
     def lead(self) -> Merge | None:
@@ -224,7 +267,8 @@ class CompiledTrainer:
     def follow(self, merges: Sequence[Merge]) -> int:
         while some := merges[self.n_merges : self.n_merges + 256]:
             for row, merge in enumerate(some):
-                self.items[4 * row], self.items[4 * row + 1] = merge.left, merge.right
+                self.items[4 * row] = merge.left
+                self.items[4 * row + 1] = merge.right
             self._run(len(some), True)
         return self.state[SAVED]
 
