@@ -37,15 +37,15 @@ class _GzipDecompressor:
 
     def __init__(self) -> None:
         self._zlib = zlib.decompressobj(zlib.MAX_WBITS + 16)  # 16 asks for gzip's header and checksum.
-        self.needs_input, self.eof, self.unused_data = True, False, b""
+        self.needs_input = True
+        self.eof = False
+        self.unused_data = b""
 
     def decompress(self, data: bytes, max_length: int) -> bytes:
         out = self._zlib.decompress(self._zlib.unconsumed_tail + data, max_length)
-        self.needs_input, self.eof, self.unused_data = (
-            len(out) < max_length,
-            self._zlib.eof,
-            self._zlib.unused_data,
-        )
+        self.needs_input = len(out) < max_length
+        self.eof = self._zlib.eof
+        self.unused_data = self._zlib.unused_data
         return out
 
 # %% ../../nbs/internals/corpus/archives.ipynb #1b6dc8ef
@@ -72,20 +72,22 @@ _FEED_BYTES = 1 << 15
 
 def _inflated(chunks: Iterable[bytes], kind: str, name: str) -> Iterator[bytes]:
     frame: Any = None
-    for data in (
-        chunk[at : at + _FEED_BYTES] for chunk in chunks for at in range(0, len(chunk), _FEED_BYTES)
-    ):
+    slices = (chunk[at : at + _FEED_BYTES] for chunk in chunks for at in range(0, len(chunk), _FEED_BYTES))
+    for data in slices:
         while data or (frame is not None and not frame.needs_input):
             if frame is None:
-                if not (data := data.lstrip(b"\0")):
+                data = data.lstrip(b"\0")
+                if not data:
                     break
                 frame, failure = _decompressor(kind)
             try:
-                out, data = frame.decompress(data, CHUNK_BYTES), b""
+                out = frame.decompress(data, CHUNK_BYTES)
+                data = b""
             except failure as error:
                 raise ValueError(f"{name}: the {kind} data is damaged ({error})") from None
             if frame.eof:
-                frame, data = None, frame.unused_data
+                data = frame.unused_data
+                frame = None
             if out:
                 yield out
     if frame is not None:
@@ -95,10 +97,12 @@ def _inflated(chunks: Iterable[bytes], kind: str, name: str) -> Iterator[bytes]:
 def decompressed(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
     "The content of the file called `name`: its own bytes, unless it is compressed."
     head, chunks = peek(chunks, 10)
-    if kind := compression_of(head):
+    kind = compression_of(head)
+    if kind:
         return _inflated(chunks, kind, name)
-    if not head.startswith(b"PAR1") and (kind := SUFFIXES.get(PurePath(name).suffix.lower())):
-        raise ValueError(f"{name}: truncated, or not {kind} data in spite of its name")
+    named_kind = SUFFIXES.get(PurePath(name).suffix.lower())
+    if named_kind and not head.startswith(b"PAR1"):
+        raise ValueError(f"{name}: truncated, or not {named_kind} data in spite of its name")
     return chunks
 
 

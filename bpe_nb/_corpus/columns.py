@@ -50,9 +50,13 @@ def _n_object_lines(data: bytes) -> int | None:
 # %% ../../nbs/internals/corpus/columns.ipynb #c7b0af82
 def block_of_json_lines(data: bytes, field: str) -> Block | None:
     "The documents in whole lines of JSON, which must be valid UTF-8."
-    if not 2 <= len(data) <= _MOST_BYTES or not (n_lines := _n_object_lines(data)):
+    if not 2 <= len(data) <= _MOST_BYTES:
         return None
-    pyarrow, json = arrow(), arrow("pyarrow.json")
+    n_lines = _n_object_lines(data)
+    if not n_lines:
+        return None
+    pyarrow = arrow()
+    json = arrow("pyarrow.json")
     schema = pyarrow.schema([(field, pyarrow.large_string())])
     try:
         table = json.read_json(

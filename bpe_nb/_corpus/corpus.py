@@ -30,9 +30,8 @@ from .._text.splitting import Splitter
 # %% ../../nbs/internals/corpus/corpus.ipynb #b36cfa20
 def _apply(corpus: "Corpus", arguments: Mapping[str, Any]) -> None:
     given = {each.name: arguments.get(each.name, UNSET) for each in fields(Reading)}
-    corpus._reading = replace(
-        corpus._reading, **{name: value for name, value in given.items() if value is not UNSET}
-    )
+    changes = {name: value for name, value in given.items() if value is not UNSET}
+    corpus._reading = replace(corpus._reading, **changes)
     patterns = () if given["exclude"] is UNSET else corpus._reading.exclude
     for pattern in patterns:
         if not any(is_excluded(source, pattern) for source in corpus._sources):
@@ -52,18 +51,19 @@ class Corpus:
     gzip, xz, bzip2 and zstd are undone. A text file is one document, as is each row of JSON, CSV or Parquet,
     and no word spans two documents. An option that turns out to do nothing draws a warning.
 
-    format: "text", "jsonl", "json" (an array), "csv", "tsv", "parquet", or "raw" for the bytes exactly as
-        they are on the disk. The default, "auto", goes by each file's suffix, and reads the rest as text.
-    field: the field or column of each row that holds the text; "text" by default. If one is named, files
-        of no known suffix are taken to hold rows.
-    exclude: a pattern such as "*.png", or a list of them, for files and folders to leave out.
-    encoding: the encoding of files that have no BOM; UTF-8 by default. A BOM is obeyed and dropped.
-    errors: for bytes that do not decode. "strict" is an error, "replace" gives U+FFFD, "keep" keeps them.
-    normalize_newlines: turn CRLF and CR into LF.
-    separator: cut plain text into documents at this string, which is dropped.
-    skip_bad_rows: pass over rows that cannot be read, with a warning that says how many there were.
-    sample_bytes, seed: read only a random sample of at most this many bytes, drawn from all over the
-        corpus. The same seed (0 by default) gives the same sample in whatever order the documents come.
+    - `format` is "text", "jsonl", "json" (an array), "csv", "tsv", "parquet", or "raw" for the bytes exactly
+      as they are on the disk. The default, "auto", goes by each file's suffix, and reads the rest as text.
+    - `field` is the field or column of each row that holds the text; "text" by default. If one is named,
+      files of no known suffix are taken to hold rows.
+    - `exclude` is a pattern such as "*.png", or a list of them, for files and folders to leave out.
+    - `encoding` is that of files with no byte order mark; UTF-8 by default. A mark is obeyed and dropped.
+    - `errors` says what becomes of bytes that do not decode: "strict" is an error, "replace" gives U+FFFD,
+      and "keep" keeps them.
+    - `normalize_newlines` turns CRLF and CR into LF.
+    - `separator` cuts plain text into documents at this string, which is dropped.
+    - `skip_bad_rows` passes over rows that cannot be read, with a warning that says how many there were.
+    - `sample_bytes` reads only a random sample of at most this many bytes, from all over the corpus.
+    - `seed` chooses that sample, and is 0 by default. The order of the documents makes no difference to it.
 
     Iterating gives each document whole, as bytes. The library's own functions read a piece at a time.
     """
@@ -84,7 +84,8 @@ class Corpus:
         sample_bytes: int | None = None,
         seed: int | None = None,
     ) -> None:
-        self._reading, self._sources = Reading(), tuple(find_sources(paths))
+        self._reading = Reading()
+        self._sources = tuple(find_sources(paths))
         self._documents: Iterable[Text] = ()
         _apply(self, locals())
 
@@ -107,7 +108,9 @@ class Corpus:
     ) -> "Corpus":
         "A corpus of any iterable of str or bytes. It can be read again if the iterable can."
         corpus = cls.__new__(cls)
-        corpus._reading, corpus._sources, corpus._documents = Reading(), (), each_text(documents)
+        corpus._reading = Reading()
+        corpus._sources = ()
+        corpus._documents = each_text(documents)
         _apply(corpus, locals())
         return corpus
 
@@ -126,7 +129,8 @@ class Corpus:
     @property
     def size(self) -> int | None:
         "About how many bytes of text to expect, or None if that cannot be told without reading them."
-        size, suffixes = stored_size(self), {PurePath(source.name.lower()).suffix for source in self._sources}
+        size = stored_size(self)
+        suffixes = {PurePath(source.name.lower()).suffix for source in self._sources}
         if size is None or suffixes & {*SUFFIXES, ".parquet"}:
             return None
         return min(size, self._reading.sample_bytes or size)
@@ -142,7 +146,8 @@ class Corpus:
             vars(self).update(state)
         else:
             options, sources, self._documents = state
-            self._reading, self._sources = Reading(**options), tuple(Source(*source) for source in sources)
+            self._reading = Reading(**options)
+            self._sources = tuple(Source(*source) for source in sources)
 
     def _read(self, log: ReadingLog, on_read: OnRead, engine: str) -> Iterator[Chunk]:
         "The chunks. `on_read` hears of each stretch of input, in bytes as they are stored."
@@ -153,11 +158,9 @@ class Corpus:
             ),
             Documents.of_chunks(lambda: read_documents(self._documents, reading, log)).read(on_read, engine),
         )
-        return (
-            chunks
-            if reading.sample_bytes is None
-            else sampled(chunks, reading.sample_bytes, reading.seed or 0)
-        )
+        if reading.sample_bytes is None:
+            return chunks
+        return sampled(chunks, reading.sample_bytes, reading.seed or 0)
 
     def _divided(
         self, splitter: Splitter, log: ReadingLog, on_read: OnRead, engine: str
@@ -166,12 +169,14 @@ class Corpus:
 
     def _as_documents(self) -> Documents:
         def read(on_read: OnRead, engine: str) -> Iterator[Chunk]:
-            yield from self._read(log := ReadingLog(self._reading.skip_bad_rows), on_read, engine)
+            log = ReadingLog(self._reading.skip_bad_rows)
+            yield from self._read(log, on_read, engine)
             report_reading(log, self._reading)
 
         def divide(splitter: Splitter, on_read: OnRead, engine: str) -> Divided[Block] | None:
             log = ReadingLog(self._reading.skip_bad_rows)
-            if not (text := self._divided(splitter, log, on_read, engine)):
+            text = self._divided(splitter, log, on_read, engine)
+            if not text:
                 return None
 
             def map_and_report(function: Callable[[Block], Any], workers: int | None) -> Iterator[Any]:
@@ -184,7 +189,8 @@ class Corpus:
             if source.is_broken_link():
                 raise FileNotFoundError(errno.ENOENT, "No such file, or a link to none", source.name)
         first, *others = [source.name for source in self._sources] or ["the documents given"]
-        return Documents(read, stored_size(self), first + f" and {len(others):,} more" * bool(others), divide)
+        name = f"{first} and {len(others):,} more" if others else first
+        return Documents(read, stored_size(self), name, divide)
 
 
 def stored_size(corpus: Corpus) -> int | None:

@@ -50,7 +50,9 @@ class _Job:
 
 class _Reader:
     def __init__(self, job: _Job, source: Source) -> None:
-        self.job, self.source, self.n_rows = job, source, 0
+        self.job = job
+        self.source = source
+        self.n_rows = 0
 
     def quickly(self, piece: Any) -> Block | None:
         return None
@@ -73,8 +75,11 @@ class _TextReader(_Reader):
     has_separator = False
 
     def quickly(self, piece: Range) -> Block:
-        reading, backend, data = self.job.reading, self.job.backend, piece.read()
-        if reading.errors == "strict" and (bad := backend.first_broken(data)) >= 0:
+        reading = self.job.reading
+        backend = self.job.backend
+        data = piece.read()
+        bad = backend.first_broken(data) if reading.errors == "strict" else -1
+        if bad >= 0:
             raise ValueError(f"{self.source.name}: {undecodable(piece.start + bad)}")
         ends: Any = np.empty(0, np.int64)
         if reading.separator is not None:
@@ -104,7 +109,9 @@ class _JsonReader(_RowReader):
         return block_of_json_lines(data, self.job.field) if self.job.backend.first_broken(data) < 0 else None
 
     def carefully(self, piece: Range) -> Iterator[Chunk]:
-        job, name, data = self.job, self.source.name, piece.read()
+        job = self.job
+        name = self.source.name
+        data = piece.read()
         note_use(job.log, "rows", b"", job.reading)
         lines = numbered_lines([data], name, first=self.n_rows + 1)
         for document in documents_in_lines(lines, name, job.field, job.log, job.reading.errors, piece.start):
@@ -117,7 +124,8 @@ class _ParquetReader(_RowReader):
         return block_of_column(piece)
 
     def carefully(self, piece: Any) -> Iterator[Chunk]:
-        job, values = self.job, enumerate(piece.to_pylist(), self.n_rows + 1)
+        job = self.job
+        values = enumerate(piece.to_pylist(), self.n_rows + 1)
         note_use(job.log, "rows", b"", job.reading)
         for document in documents_in_values(
             values, self.source.name, job.field, job.log, None, job.reading.errors
@@ -145,7 +153,8 @@ def _lane_of_file(job: _Job, source: Source) -> Iterator[_Piece]:
         reader = _TextReader(job, source)
         pieces = ranges(content, partial(between_words, job.splitter, to_bytes(job.reading.separator or "")))
     elif format == "json" and find_spec("pyarrow"):
-        reader, pieces = _JsonReader(job, source), ranges(content, after_a_line)
+        reader = _JsonReader(job, source)
+        pieces = ranges(content, after_a_line)
     else:
         yield _Piece(_Reader(job, source))
         return
@@ -156,14 +165,18 @@ def _lane_of_file(job: _Job, source: Source) -> Iterator[_Piece]:
 
 # %% ../../nbs/internals/corpus/dividing.ipynb #25a93556
 def _lane_of_groups(reader: _Reader, metadata: Any, groups: list[int]) -> Iterator[_Piece]:
-    name, field, size = reader.source.name, reader.job.field, reader.source.size or 0
+    name = reader.source.name
+    field = reader.job.field
+    size = reader.source.size or 0
     table = open_table(str(reader.source.path), name, field, metadata)
-    gathered, n_bytes = list[Any](), 0
+    gathered = list[Any]()
+    n_bytes = 0
     for column in chain(columns_in(table, name, field, groups), [None]):
         if gathered and (column is None or n_bytes + column.nbytes > BLOCK_BYTES):
             rows = arrow().concat_arrays(gathered)
             yield _Piece(reader, rows, size * len(rows) // metadata.num_rows)
-            gathered, n_bytes = [], 0
+            gathered = []
+            n_bytes = 0
         if column is not None:
             gathered.append(column)
             n_bytes += column.nbytes
@@ -181,13 +194,16 @@ def _lanes(job: _Job, source: Source) -> Iterator[Iterable[_Piece]]:
     if not sizes or not 0 < sum(size.num_rows for size in sizes) == metadata.num_rows:
         yield [_Piece(_Reader(job, source))]
         return
-    reader, groups, n_bytes = _ParquetReader(job, source), [], 0
+    reader = _ParquetReader(job, source)
+    groups = []
+    n_bytes = 0
     for group, size in enumerate(sizes):
         groups.append(group)
         n_bytes += size.total_byte_size
         if n_bytes >= 4 * BLOCK_BYTES or group + 1 == len(sizes):
             yield _lane_of_groups(reader, metadata, groups)
-            groups, n_bytes = [], 0
+            groups = []
+            n_bytes = 0
 
 # %% ../../nbs/internals/corpus/dividing.ipynb #208a5fd6
 def _task(function: Callable[[Block], Any], piece: _Piece) -> tuple[_Piece, int | None, Any]:
@@ -202,9 +218,8 @@ def _mapped(
     job: _Job, sources: Sequence[Source], function: Callable[[Block], Any], workers: int | None
 ) -> Iterator[Any]:
     lanes = chain.from_iterable(_lanes(job, source) for source in sources)
-    for (reader, content, n_stored), n_documents, result in in_lanes(
-        partial(_task, function), lanes, workers
-    ):
+    for piece, n_documents, result in in_lanes(partial(_task, function), lanes, workers):
+        reader, content, n_stored = piece
         job.on_read(n_stored)
         if n_documents is None:
             yield from in_threads(function, blocks(reader.carefully(content), job.splitter), workers)
@@ -213,7 +228,8 @@ def _mapped(
             yield result
 
 # %% ../../nbs/internals/corpus/dividing.ipynb #f750acd1
-WORTH_DIVIDING, _LEAST_MEAN_BYTES = WORTH_COMPILING, BLOCK_BYTES // 4
+WORTH_DIVIDING = WORTH_COMPILING
+_LEAST_MEAN_BYTES = BLOCK_BYTES // 4
 
 
 def _likely_bytes(source: Source) -> int:
@@ -233,11 +249,11 @@ def divided(
     if reading.sample_bytes or reading.encoding or reading.normalize_newlines or engine == "plain":
         return None
     n_bytes = sum(map(_likely_bytes, sources))
-    if any(source.size is None for source in sources) or n_bytes < max(
-        WORTH_DIVIDING, _LEAST_MEAN_BYTES * len(sources)
-    ):
+    least = max(WORTH_DIVIDING, _LEAST_MEAN_BYTES * len(sources))
+    if n_bytes < least or any(source.size is None for source in sources):
         return None
-    if (backend := backend_for(engine, "read", WORTH_COMPILING)) is Plain:
+    backend = backend_for(engine, "read", WORTH_COMPILING)
+    if backend is Plain:
         return None
     is_json = any(inner_suffix(source.name) in (".jsonl", ".ndjson") for source in sources)
     if is_json and n_bytes >= _WORTH_A_HINT and not find_spec("pyarrow"):

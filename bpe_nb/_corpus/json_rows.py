@@ -38,6 +38,14 @@ _KINDS = {
 }
 
 
+class _HasAdvice(ValueError):
+    "A fault in a row, whose message names the option that helps."
+
+
+class _MissingField(_HasAdvice):
+    pass
+
+
 def json_fault(error: json.JSONDecodeError) -> str:
     return f"not valid JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}"
 
@@ -56,9 +64,10 @@ def text_in(row: Any, field: str) -> str:
     if not isinstance(row, dict):
         raise ValueError(f"the row is {_KINDS[type(row)]}, not an object")
     if field not in row:
-        raise ValueError(f"no field {field!r} {fields_present(row)}")
-    if not isinstance(text := row[field], str):
-        raise ValueError(f"field {field!r} is {_KINDS[type(text)]}, not text {fields_present(row)}")
+        raise _MissingField(f"no field {field!r} {fields_present(row)}")
+    text = row[field]
+    if not isinstance(text, str):
+        raise _HasAdvice(f"field {field!r} is {_KINDS[type(text)]}, not text {fields_present(row)}")
     return text
 
 # %% ../../nbs/internals/corpus/json_rows.ipynb #c01bb75f
@@ -77,11 +86,13 @@ def as_document(text: str, keeps_bytes: bool) -> bytes:
 def _document_in(line: bytes, offset: int, field: str, errors: str, marked: bool) -> bytes | None:
     "The document in the line that begins at `offset`, or None for a blank line."
     try:
-        text, clean = line.decode(), True
+        text = line.decode()
+        clean = True
     except UnicodeDecodeError as error:
         if errors == "strict":
-            raise ValueError(undecodable(offset + error.start, marked=marked)) from None
-        text, clean = line.decode("utf-8", ERROR_HANDLERS[errors]), False
+            raise _HasAdvice(undecodable(offset + error.start, marked=marked)) from None
+        text = line.decode("utf-8", ERROR_HANDLERS[errors])
+        clean = False
     text = text.removeprefix("\ufeff")
     if not text or text.isspace():
         return None
@@ -100,12 +111,15 @@ def documents_in_lines(
     "The documents in numbered `lines`, which begin at `offset` in the file."
     for number, line in lines:
         try:
-            if (document := _document_in(line, offset, field, errors, marked)) is not None:
+            document = _document_in(line, offset, field, errors, marked)
+            if document is not None:
                 log.any_read = True
                 yield document
         except ValueError as error:
-            hint = "; `format='text'` reads any file as plain text" * (number == 1 and "`" not in str(error))
-            log.bad_row(f"{name}, line {number}: {error}{hint}")
+            may_be_text = number == 1 and not isinstance(error, _HasAdvice)
+            hint = "; `format='text'` reads any file as plain text" if may_be_text else ""
+            may_be_typical = may_be_text or isinstance(error, _MissingField)
+            log.bad_row(f"{name}, line {number}: {error}{hint}", may_be_typical=may_be_typical)
         offset += len(line)
 
 
@@ -136,7 +150,9 @@ class _Nesting:
     "Follows one JSON value through chunks of bytes."
 
     def __init__(self) -> None:
-        self.depth, self.in_string, self.escape = 0, False, b""
+        self.depth = 0
+        self.in_string = False
+        self.escape = b""
 
     def closes_in(self, chunk: bytes) -> bool:
         chunk = (self.escape + chunk).replace(b"\\\\", b"").replace(b'\\"', b"")
@@ -153,6 +169,10 @@ class _Nesting:
         return False
 
 # %% ../../nbs/internals/corpus/json_rows.ipynb #3d041b6b
+class _JsonFault(ValueError):
+    "A fault in the JSON, whose message lacks the name of the file."
+
+
 _BLANKS = re.compile(r"[ \t\r\n\ufeff]*")
 _LONG_RECORD = 1 << 16
 
@@ -171,11 +191,13 @@ class _Window:
 
     def _more_after(self, begun: bytes) -> list[bytes]:
         "As much again as has `begun`; or for a long record, all the chunks up to its end."
-        more, n_bytes, nesting = [], len(begun), _Nesting()
+        more = []
+        n_bytes = len(begun)
+        nesting = _Nesting()
         is_open = n_bytes > _LONG_RECORD and not nesting.closes_in(begun)
         for chunk in self.rest:
             if n_bytes > MAX_LINE_BYTES:
-                raise ValueError(
+                raise _JsonFault(
                     f"line {self.line(self.at)}: a record is longer than {MAX_LINE_BYTES:,} bytes"
                 )
             more.append(chunk)
@@ -201,8 +223,9 @@ class _Window:
         while (at := _BLANKS.match(self.text, self.at).end()) == len(self.text):  # type: ignore[union-attr]
             self.at = at
             if not self.widen():
-                return "$" * ("$" in marks)
-        found = self.text[at] * (self.text[at] in marks.replace("$", ""))
+                return "$" if "$" in marks else ""
+        char = self.text[at]
+        found = char if char in marks and char != "$" else ""
         self.at = at + len(found)
         return found
 
@@ -217,9 +240,9 @@ class _Window:
             except json.JSONDecodeError as error:
                 cut = error.msg.startswith("Unterminated") or error.pos + 16 > len(self.text)
                 if not (cut and self.widen()):
-                    raise ValueError(f"line {self.line(error.pos)}: {json_fault(error)}") from None
+                    raise _JsonFault(f"line {self.line(error.pos)}: {json_fault(error)}") from None
             except RecursionError:
-                raise ValueError("the JSON is nested too deeply") from None
+                raise _JsonFault("the JSON is nested too deeply") from None
 
 # %% ../../nbs/internals/corpus/json_rows.ipynb #082b9c4b
 def _records(window: _Window) -> Iterator[tuple[Any, bool]]:
@@ -234,28 +257,30 @@ def _records(window: _Window) -> Iterator[tuple[Any, bool]]:
             mark = window.take(",]$")
         if mark != "]":
             problem = "the array is truncated" if mark else "not valid JSON: a comma is missing"
-            raise ValueError(f"line {window.line(window.at)}: {problem}")
+            raise _JsonFault(f"line {window.line(window.at)}: {problem}")
 
 # %% ../../nbs/internals/corpus/json_rows.ipynb #e7903bb7
 def read_json_values(
     chunks: Iterable[bytes], name: str, field: str, log: ReadingLog, keeps_bytes: bool = False
 ) -> Iterator[bytes]:
     "The document in each record of the file called `name`, whose text is in UTF-8."
-    records, number = _records(_Window(chunks)), 0
+    records = _records(_Window(chunks))
+    number = 0
     while True:
         try:
             record, in_array = next(records)
         except StopIteration:
             return
-        except ValueError as error:
-            raise error if str(error).startswith(name) else ValueError(f"{name}, {error}") from None
-        if (number := number + 1) == 1 and isinstance(record, dict) and not in_array and field not in record:
+        except _JsonFault as error:
+            raise ValueError(f"{name}, {error}") from None
+        number += 1
+        if number == 1 and isinstance(record, dict) and not in_array and field not in record:
             what = f"one JSON object with the fields {listed(record)}, and not rows with a field {field!r}"
             raise NotDocuments(f"{name}: this is {what}; `format='text'` reads it as it stands")
         try:
             text = record if in_array and isinstance(record, str) else text_in(record, field)
         except ValueError as error:
-            log.bad_row(f"{name}, record {number}: {error}")
+            log.bad_row(f"{name}, record {number}: {error}", may_be_typical=isinstance(error, _MissingField))
         else:
             log.any_read = True
             yield as_document(text, keeps_bytes)

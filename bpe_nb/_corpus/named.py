@@ -24,7 +24,7 @@ from .._text.documents import Documents, documents_to_study
 # %% ../../nbs/internals/corpus/named.ipynb #4a8f3def
 A = TypeVar("A")
 B = TypeVar("B")
-Material = Documents | Corpus | WordCounts
+Material = Documents | Corpus | WordCounts  # what one name can stand for
 Sources = dict[Any, Material]
 
 
@@ -46,8 +46,10 @@ def _named(given: Any, convert: Callable[[Any], Material]) -> Sources:
             "expected a mapping of names to sources, not to numbers, whose values would be ignored; "
             "for word counts use train_counts, and for shares `weights=...`"
         )
-    elif strays := [name for name in given if not isinstance(name, str)]:
-        raise TypeError(f"the name of a source must be a str, not {strays[0]!r:.60}")
+    else:
+        for name in given:
+            if not isinstance(name, str):
+                raise TypeError(f"the name of a source must be a str, not {name!r:.60}")
     sources = for_each(given, lambda source: source if isinstance(source, WordCounts) else convert(source))
     refuse_shared_input(sources.values())
     return sources
@@ -70,7 +72,7 @@ def named_texts(texts: Any) -> Sources:
 def named_files(paths: Any) -> Sources:
     return _named(paths, lambda source: as_corpus(source, {}))
 
-
+# %% ../../nbs/internals/corpus/named.ipynb #ef3531eb
 def with_seed(sources: Sources, arguments: Mapping[str, Any], is_random: bool) -> tuple[Sources, int | None]:
     "`corpus_and_seed` for every corpus. If the job is given no seed, it takes the first that one has."
     corpora = {name: source for name, source in sources.items() if isinstance(source, Corpus)}
@@ -90,7 +92,8 @@ def corpora_and_seed(
     paths: Any, arguments: Mapping[str, Any], is_random: bool
 ) -> tuple[list[Corpus], int | None]:
     sources, seed = with_seed(named_files(paths), arguments, is_random)
-    if len(corpora := [source for source in sources.values() if isinstance(source, Corpus)]) < len(sources):
+    corpora = [source for source in sources.values() if isinstance(source, Corpus)]
+    if len(corpora) < len(sources):
         raise TypeError("word counts cannot be encoded; give the text")
     return corpora, seed
 
@@ -114,9 +117,8 @@ def parallel_texts(texts: Any, arguments: Mapping[str, Any], are_paths: bool = F
         if not (are_paths or _is_path(source)):
             return source if isinstance(source, Corpus) else Documents.of(source)
         corpus = as_corpus(source, {**arguments, "sample_bytes": None, "seed": None, "exclude": ()})
-        if corpus._reading.format != "raw" and all(
-            is_plain(file, corpus._reading) for file in corpus._sources
-        ):
+        reading = corpus._reading
+        if reading.format != "raw" and all(is_plain(file, reading) for file in corpus._sources):
             return as_corpus(corpus, {"format": "auto", "field": None, "skip_bad_rows": False})
         return corpus
 

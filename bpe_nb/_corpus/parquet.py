@@ -21,7 +21,8 @@ _TEXT_TYPES = {"string", "large_string", "string_view", "binary", "large_binary"
 
 def _column_problem(schema: Any, field: str) -> str | None:
     "Why `field` cannot be read as text, if it cannot."
-    if (n_found := schema.names.count(field)) != 1:
+    n_found = schema.names.count(field)
+    if n_found != 1:
         return f"{'more than one' if n_found else 'no'} field {field!r} {fields_present(schema.names)}"
     kind = schema.field(field).type
     if str(kind.value_type if hasattr(kind, "index_type") else kind) not in _TEXT_TYPES:
@@ -67,7 +68,8 @@ def open_table(file: IO[bytes] | str, name: str, field: str, metadata: Any = Non
 def columns_in(table: Any, name: str, field: str, groups: list[int] | None = None) -> Iterator[Any]:
     "The values of `field` in some row groups or in all, a few at a time, as arrays of bytes."
     with _reporting_damage(name):
-        metadata, n_read = table.metadata, 0
+        metadata = table.metadata
+        n_read = 0
         sizes = [metadata.row_group(group) for group in groups or range(metadata.num_row_groups)]
         for batch in table.iter_batches(_batch_rows(sizes), groups, [field], use_threads=False):
             batch.validate()
@@ -116,7 +118,8 @@ def read_parquet(
     on_share: Callable[[float], object] = lambda share: None,
 ) -> Iterator[bytes]:
     "The document in each row of the file called `name`. `on_share` hears what share has been read."
-    table, n_read = open_table(file, name, field), 0
+    table = open_table(file, name, field)
+    n_read = 0
     for column in columns_in(table, name, field):
         yield from documents_in_values(
             enumerate(column.to_pylist(), n_read + 1), name, field, log, encoding, errors

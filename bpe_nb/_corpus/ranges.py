@@ -18,7 +18,8 @@ from .._text.splitting import Splitter
 # %% ../../nbs/internals/corpus/ranges.ipynb #9a331ba5
 class OnDisk:
     def __init__(self, path: str) -> None:
-        self.path, self.status = path, os.stat(path)
+        self.path = path
+        self.status = os.stat(path)
 
     def window(self, start: int, stop: int) -> bytes:
         "The bytes from `start` to `stop`, or to the end."
@@ -37,14 +38,18 @@ class OnDisk:
 # %% ../../nbs/internals/corpus/ranges.ipynb #13666cbe
 class Streamed:
     def __init__(self, open_stream: Callable[[Callable[[int], object]], Iterable[bytes]]) -> None:
-        self.held, self.start, self.stop, self.n_read = list[bytes](), 0, 0, 0
+        self.held = list[bytes]()
+        self.start = 0
+        self.stop = 0
+        self.n_read = 0
         self.rest = iter(open_stream(self._on_read))
 
     def _on_read(self, n_bytes: int) -> None:
         self.n_read += n_bytes
 
     def _parts(self, start: int, stop: int) -> list[bytes]:
-        parts, at = [], self.start
+        parts = []
+        at = self.start
         for chunk in self.held:
             parts.append(chunk[max(start - at, 0) : max(stop - at, 0)])
             at += len(chunk)
@@ -58,7 +63,8 @@ class Streamed:
 
     def take(self, start: int, stop: int) -> tuple[Callable[[], bytes], int]:
         taken = self._parts(start, stop)
-        self.held, self.start = self._parts(stop, self.stop), stop
+        self.held = self._parts(stop, self.stop)
+        self.start = stop
         return partial(b"".join, taken), self.n_read
 
 # %% ../../nbs/internals/corpus/ranges.ipynb #2c18b37f
@@ -67,12 +73,15 @@ Rule = Callable[[bytes, int], tuple[int, bool]]
 
 def after_a_line(window: bytes, n_uncut: int) -> tuple[int, bool]:
     cut = window.rfind(b"\n") + 1 or window.rfind(b"\r", 0, -1) + 1
-    return cut or len(window) * (n_uncut > MAX_LINE_BYTES + BLOCK_BYTES), False
+    if not cut and n_uncut > MAX_LINE_BYTES + BLOCK_BYTES:
+        cut = len(window)
+    return cut, False
 
 # %% ../../nbs/internals/corpus/ranges.ipynb #aaa873b9
 def between_words(splitter: Splitter, separator: bytes, window: bytes, n_uncut: int) -> tuple[int, bool]:
     size = len(separator)
-    if separator and (at := window.rfind(separator)) >= 0:
+    at = window.rfind(separator) if separator else -1
+    if at >= 0:
         while at >= size and window.find(separator, at - size + 1) < at:
             at = window.find(separator, at - size + 1)
         if at >= size:
@@ -86,7 +95,8 @@ def between_words(splitter: Splitter, separator: bytes, window: bytes, n_uncut: 
     return 0, False
 
 # %% ../../nbs/internals/corpus/ranges.ipynb #a6a813bf
-RANGE_BYTES, _WINDOW_BYTES = BLOCK_BYTES, 1 << 13
+RANGE_BYTES = BLOCK_BYTES
+_WINDOW_BYTES = 1 << 13
 
 
 class Range(NamedTuple):
@@ -100,10 +110,12 @@ class Range(NamedTuple):
 
 def _cut_after(start: int, content: OnDisk | Streamed, rule: Rule) -> tuple[int, bool, bool]:
     "Where the range from `start` stops, whether that is inside a document, and whether it is the end."
-    high, step = start + RANGE_BYTES, 0
+    high = start + RANGE_BYTES
+    step = 0
     while True:
         low = max(high - step - _WINDOW_BYTES, start)
-        if len(window := content.window(low, high)) < high - low:
+        window = content.window(low, high)
+        if len(window) < high - low:
             return high, False, True
         cut, is_inside = rule(window, high - start)
         if cut:
@@ -113,9 +125,14 @@ def _cut_after(start: int, content: OnDisk | Streamed, rule: Rule) -> tuple[int,
 
 
 def ranges(content: OnDisk | Streamed, rule: Rule) -> Iterator[Range]:
-    start, n_reported, continues, is_last = 0, 0, False, False
+    start = 0
+    n_reported = 0
+    continues = False
+    is_last = False
     while not is_last:
         stop, is_inside, is_last = _cut_after(start, content, rule)
         read, n_read = content.take(start, stop)
         yield Range(read, start, stop - start, n_read - n_reported, continues, is_last)
-        start, n_reported, continues = stop, n_read, is_inside
+        start = stop
+        n_reported = n_read
+        continues = is_inside

@@ -62,7 +62,8 @@ class Reading:
 
     def __post_init__(self) -> None:
         for name, choices in [("format", FORMATS), ("errors", tuple(ERROR_HANDLERS))]:
-            if (value := getattr(self, name)) not in choices:
+            value = getattr(self, name)
+            if value not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
         if not isinstance(self.field, str | None):
             raise TypeError(f"field must be a str, not {type(self.field).__name__}")
@@ -77,7 +78,8 @@ class Reading:
         if self.separator is not None and not to_bytes(self.separator):
             raise ValueError("the separator cannot be empty")
         for name, least in [("sample_bytes", 1), ("seed", None)]:
-            if (value := getattr(self, name)) is not None:
+            value = getattr(self, name)
+            if value is not None:
                 object.__setattr__(self, name, whole_number(value, name, least))
         patterns = (self.exclude,) if isinstance(self.exclude, str) else tuple(self.exclude or ())
         if not all(isinstance(pattern, str) and PurePath(pattern).parts for pattern in patterns):
@@ -109,7 +111,8 @@ def _format_of(name: str, head: bytes, reading: Reading) -> str:
         return {"jsonl": "json", "tsv": "csv"}.get(reading.format, reading.format)
     if head.startswith(b"PAR1\x15"):
         return "parquet"
-    if (suffix := inner_suffix(name)) in _FORMAT_OF_SUFFIX:
+    suffix = inner_suffix(name)
+    if suffix in _FORMAT_OF_SUFFIX:
         return _FORMAT_OF_SUFFIX[suffix]
     if reading.field is None:
         return "csv" if suffix in _TABLES and header_with(head, "text") else "text"
@@ -122,7 +125,9 @@ _KEY_AND_TEXT = re.compile(r'"([^"\\]*(?:\\.[^"\\]*)*)"?(\s*:)?')
 
 def _rows_in(name: str, head: bytes) -> tuple[str, str, list[str]] | None:
     "If a file that is to be read as text seems to hold rows: what it is, its format, and its fields."
-    if opening := re.match(r'\s*(\[\s*)?(?=\{\s*"(\\.|[^"\\\n])*"\s*:)', text := characters(head)):
+    text = characters(head)
+    opening = re.match(r'\s*(\[\s*)?(?=\{\s*"(\\.|[^"\\\n])*"\s*:)', text)
+    if opening:
         try:
             names = list(DECODER.raw_decode(text, opening.end())[0])
         except (json.JSONDecodeError, RecursionError):
@@ -132,7 +137,8 @@ def _rows_in(name: str, head: bytes) -> tuple[str, str, list[str]] | None:
     if inner_suffix(name) in _TABLES and head.strip():
         return "a table", "csv", likely_names(head)
     if re.match(r'(?i)("?[\w ]*"?[,;\t])*"?text"?([,;\t]"?\w*"?)*[\r\n]', text[:1000]):
-        return ("a table", "csv", names) if len(names := likely_names(head)) > 1 else None
+        names = likely_names(head)
+        return ("a table", "csv", names) if len(names) > 1 else None
     return None
 
 # %% ../../nbs/internals/corpus/reading.ipynb #e5df7160
@@ -174,7 +180,9 @@ def _plain_text(content: Iterable[bytes], name: str, reading: Reading, log: Read
     if reading.separator is None:
         return as_documents(content)
     head, content = peek(content, HEAD_BYTES)
-    if slip := _separator_slip(head, separator := to_bytes(reading.separator)):
+    separator = to_bytes(reading.separator)
+    slip = _separator_slip(head, separator)
+    if slip:
         log.warn_once("separator", f"`separator` does not occur at the start of {name}: {slip}")
     return as_documents(_watching_for(separator, content, log), separator)
 
@@ -182,54 +190,65 @@ def _plain_text(content: Iterable[bytes], name: str, reading: Reading, log: Read
 def _watching_for(separator: bytes, chunks: Iterable[bytes], log: ReadingLog) -> Iterator[bytes]:
     seen = b""
     for chunk in chunks:
-        if "separator" not in log.used and separator in (seen := seen[-len(separator) :] + chunk):
-            log.use("separator")
+        if "separator" not in log.used:
+            seen = seen[-len(separator) :] + chunk  # The separator may lie across two chunks.
+            if separator in seen:
+                log.use("separator")
         yield chunk
 
-# %% ../../nbs/internals/corpus/reading.ipynb #9d32c1b2
+# %% ../../nbs/internals/corpus/reading.ipynb #e4f5f78b
 def note_use(log: ReadingLog, format: str, head: bytes, reading: Reading) -> None:
     log.use("format", "errors", "normalize_newlines")
     if format not in ("text", "raw"):
         log.use("field", "skip_bad_rows")
-    marked, asked = encoding_of_mark(head)[0], codecs.lookup(reading.encoding or "utf-8").name
+    marked = encoding_of_mark(head)[0]
+    asked = codecs.lookup(reading.encoding or "utf-8").name
     if not marked or marked.startswith(asked.removesuffix("-sig")):
         log.use("encoding")
 
 
+def _warn_if_rows(name: str, head: bytes, log: ReadingLog) -> None:
+    found = _rows_in(name, head)
+    if found:
+        kind, format, names = found
+        seen = f"{name} looks like {kind} with the fields {listed(names)}"
+        choices = f"say `format='{format}'` and choose one with `field=...`, or say `format='text'`"
+        log.warn_once("rows", f"{seen}, but is read as plain text; {choices}")
+
+# %% ../../nbs/internals/corpus/reading.ipynb #9d32c1b2
 def _chunks(
     source: Source, reading: Reading, log: ReadingLog, on_read: OnRead, engine: str
 ) -> Iterator[Chunk]:
     on_disk, stored = peek(read_bytes(source, on_read), 10)
-    name, content = source.name, stored if reading.format == "raw" else decompressed(stored, source.name)
+    name = source.name
+    content = stored if reading.format == "raw" else decompressed(stored, source.name)
     start, content = peek(content, HEAD_BYTES)
-    format = _format_of(name, head := _preview(start, reading), reading)
+    head = _preview(start, reading)
+    format = _format_of(name, head, reading)
     note_use(log, format, start, reading)
-    field, decoding = "text" if reading.field is None else reading.field, (reading.encoding, reading.errors)
-    if (
-        format not in ("raw", "parquet")
-        and reading.errors != "strict"
-        and (what := other_kind(start, BINARY))
-    ):
-        log.warn_once("kind", f"{name} is read as text, but it is {what}")
+    field = "text" if reading.field is None else reading.field
+    decoding = (reading.encoding, reading.errors)
+    if format not in ("raw", "parquet") and reading.errors != "strict":
+        what = other_kind(start, BINARY)
+        if what:
+            log.warn_once("kind", f"{name} is read as text, but it is {what}")
     if format == "raw":
         return _plain_text(content, name, reading, log)
     if format == "text":
         content = read_text(content, name, *decoding, engine)
-        if reading.format == "auto" and (found := _rows_in(name, head)):
-            choices = f"say `format='{found[1]}'` and choose one with `field=...`, or say `format='text'`"
-            seen = f"{name} looks like {found[0]} with the fields {listed(found[2])}"
-            log.warn_once("rows", f"{seen}, but is read as plain text; {choices}")
+        if reading.format == "auto":
+            _warn_if_rows(name, head, log)
         return _plain_text(content, name, reading, log)
     if format == "parquet":
-        if in_place := source.size is not None and start[:10] == on_disk:
+        in_place = source.size is not None and start[:10] == on_disk
+        if in_place:
             on_read(-len(next(content)))
         rows = _parquet_rows(source, None if in_place else content, reading, log, on_read)
     elif format == "csv":
         rows = read_table(read_text(content, name, *decoding, engine), name, field, log)
     elif spans_lines(head):
-        rows = read_json_values(
-            read_text(content, name, *decoding, engine), name, field, log, reading.errors == "keep"
-        )
+        text = read_text(content, name, *decoding, engine)
+        rows = read_json_values(text, name, field, log, keeps_bytes=reading.errors == "keep")
     else:
         rows = read_json_lines(content, name, field, log, *decoding)
     return ((with_lf(row) if reading.normalize_newlines else row, True) for row in rows)
@@ -244,9 +263,8 @@ def read_source(
         path = PurePath(source.name)
         own_kind = path.suffix and inner_suffix(path.name) not in (*_FORMAT_OF_SUFFIX, *_TABLES, "")
         pattern = "*" + glob.escape(path.suffix) if own_kind else glob.escape(path.name)
-        raise ValueError(
-            f"{error}" + f"; to pass over it, say `exclude={pattern!r}`" * source.among_others
-        ) from None
+        advice = f"; to pass over it, say `exclude={pattern!r}`" if source.among_others else ""
+        raise ValueError(f"{error}{advice}") from None
 
 # %% ../../nbs/internals/corpus/reading.ipynb #9358885c
 def usual_format(name: str, start: bytes, reading: Reading) -> str | None:
@@ -260,11 +278,8 @@ def usual_format(name: str, start: bytes, reading: Reading) -> str | None:
         return None if spans_lines(start) else format
     looks_like_rows = reading.format == "auto" and _rows_in(name, start)
     has_slip = reading.separator is not None and _separator_slip(start, to_bytes(reading.separator))
-    return (
-        format
-        if format == "text" and not (looks_like_rows or has_slip or reading.errors == "replace")
-        else None
-    )
+    needs_the_stream = looks_like_rows or has_slip or reading.errors == "replace"
+    return format if format == "text" and not needs_the_stream else None
 
 # %% ../../nbs/internals/corpus/reading.ipynb #0ab7dc74
 def _first_bytes(source: Source, reading: Reading) -> tuple[bytes, bytes]:
@@ -279,17 +294,18 @@ def kind_of(source: Source, reading: Reading) -> str:
     start, head = _first_bytes(source, reading)
     format = _format_of(source.name, head, reading)
     if (reading.format, reading.field, inner_suffix(source.name)) == ("auto", None, ".json"):
-        rows, has_many = _rows_in(source.name, head), re.search(rb"\A\s*\[|\}\s*\{|\A[^\n]{8000}", head)
+        rows = _rows_in(source.name, head)
+        has_many = re.search(rb"\A\s*\[|\}\s*\{|\A[^\n]{8000}", head)
         format = "json" if rows and has_many and "text" in rows[2] else "text"
     return "binary" if format == "text" and (other_kind(start) or b"\0" in head[:8000]) else format
 
 
 def is_plain(source: Source, reading: Reading) -> bool:
     "Whether neither the name of a file nor its start shows rows, whatever format `reading` expects."
-    if (
-        source.size is None
-        or _format_of(source.name, head := _first_bytes(source, reading)[1], Reading()) != "text"
-    ):
+    if source.size is None:
+        return False
+    _, head = _first_bytes(source, reading)
+    if _format_of(source.name, head, Reading()) != "text":
         return False
     return not (_rows_in(source.name, head) or header_with(head, reading.field or "text"))
 

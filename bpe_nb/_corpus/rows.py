@@ -23,11 +23,14 @@ class ReadingLog:
     used: dict[str, bool] = field(default_factory=dict)  # the options that had an effect
     warnings: dict[str, str] = field(default_factory=dict)  # the first of each kind
 
-    def bad_row(self, problem: str, count: int = 1) -> None:
+    def bad_row(self, problem: str, count: int = 1, may_be_typical: bool = False) -> None:
+        "Raise or count. If the first row has a problem that `may_be_typical`, skipping would not help."
         if count and not self.skip:
-            all_alike = not self.any_read and (": no field " in problem or "`format=" in problem)
-            raise ValueError(problem + "; `skip_bad_rows=True` skips such rows" * (not all_alike)) from None
-        self.n_skipped, self.first_skipped = self.n_skipped + count, self.first_skipped or problem
+            all_alike = may_be_typical and not self.any_read
+            advice = "" if all_alike else "; `skip_bad_rows=True` skips such rows"
+            raise ValueError(problem + advice) from None
+        self.n_skipped += count
+        self.first_skipped = self.first_skipped or problem
 
     def use(self, *options: str) -> None:
         self.used |= dict.fromkeys(options, True)
@@ -39,7 +42,8 @@ class ReadingLog:
 
     def absorb(self, other: "ReadingLog") -> None:
         self.bad_row(other.first_skipped, other.n_skipped)
-        self.any_read, self.used = self.any_read or other.any_read, self.used | other.used
+        self.any_read = self.any_read or other.any_read
+        self.used = self.used | other.used
         for kind, warning in other.warnings.items():
             self.warn_once(kind, warning)
 

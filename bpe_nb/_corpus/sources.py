@@ -66,8 +66,11 @@ def _files_under(name: str, inside: tuple[str, ...] = ()) -> Iterator[str]:
     "`name` itself if it is a file, and otherwise the files under it in order of their names."
     if not os.path.isdir(name):
         yield name
-    elif (real := os.path.realpath(name)) not in inside:
-        if "_delta_log" in (entries := sorted(os.listdir(name))):
+        return
+    real = os.path.realpath(name)
+    if real not in inside:
+        entries = sorted(os.listdir(name))
+        if "_delta_log" in entries:
             warn_caller(f"{name} is a Delta table: all its files are read, even those that it has replaced")
         for entry in entries:
             if not entry.startswith(".") and not _is_marker(os.path.join(name, entry)):
@@ -88,17 +91,16 @@ def _expand(name: str) -> list[str]:
     if not os.path.lexists(name):
         name = os.path.expanduser(name)
     if os.path.lexists(name):
-        matches, problem = [name], "This folder holds no files"
+        matches = [name]
+        problem = "This folder holds no files"
     else:
         asked = Path(name).parts
-        matches = [
-            match
-            for match in glob.glob(name, recursive=True)
-            if not any(
-                part.name not in asked and _is_marker(str(part))
-                for part in (Path(match), *Path(match).parents)
-            )
-        ]
+
+        def is_under_a_marker(match: str) -> bool:
+            paths = (Path(match), *Path(match).parents)
+            return any(path.name not in asked and _is_marker(str(path)) for path in paths)
+
+        matches = [match for match in glob.glob(name, recursive=True) if not is_under_a_marker(match)]
         problem = "No file matches" if glob.escape(name) != name else "No such file or folder"
     files = _without_papers({file for match in matches for file in _files_under(match)})
     if not files:
@@ -159,7 +161,8 @@ def read_bytes(source: Source, on_read: Callable[[int], object] | None = None) -
 # %% ../../nbs/internals/corpus/sources.ipynb #2518b9c5
 def peek(chunks: Iterable[bytes], n_bytes: int) -> tuple[bytes, Iterator[bytes]]:
     "The first `n_bytes`, and the whole stream again, with those bytes all in its first chunk."
-    first, rest = b"", iter(chunks)
+    first = b""
+    rest = iter(chunks)
     for chunk in rest:
         first += chunk
         if len(first) >= n_bytes:

@@ -24,12 +24,15 @@ from .text_files import numbered_lines
 @cache
 def _csv() -> Any:
     spec: Any = find_spec("_csv")
-    spec.loader.exec_module(module := module_from_spec(spec))
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
     module.field_size_limit(MAX_LINE_BYTES)
     return module
 
 # %% ../../nbs/internals/corpus/tables.ipynb #90f552bb
-HEAD_BYTES, _DELIMITERS, _NO_DELIMITER = 1 << 16, ",;\t|", "\udfff"
+HEAD_BYTES = 1 << 16
+_DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\udfff"
 
 
 class Header(NamedTuple):
@@ -40,7 +43,8 @@ class Header(NamedTuple):
 
 
 def _first_rows(head: bytes, delimiter: str) -> Iterator[Header]:
-    reader, widest = _csv().reader(StringIO(characters(head), newline=""), delimiter=delimiter), 0
+    reader = _csv().reader(StringIO(characters(head), newline=""), delimiter=delimiter)
+    widest = 0
     with suppress(_csv().Error):
         for cells in islice(reader, 20):
             yield Header(cells, delimiter if len(cells) > 1 else _NO_DELIMITER, reader.line_num, widest)
@@ -63,7 +67,8 @@ def likely_names(head: bytes) -> list[str]:
         rows = [row.names for row in _first_rows(head, delimiter) if any(row.names)] or [[]]
         widths = list(map(len, rows))
         width = max(widths, key=lambda width: (widths.count(width), width))
-        return widths.count(width) * (width > 1), max(rows, key=lambda row: (len(row) == width) * all(row))
+        n_agreeing = widths.count(width) if width > 1 else 0
+        return n_agreeing, max(rows, key=lambda row: len(row) == width and all(row))
 
     return max(map(best_under, _DELIMITERS), key=lambda found: found[0])[1]
 
@@ -78,7 +83,8 @@ def _rows(
 ) -> Iterator[tuple[int, list[str] | str]]:
     "The number of each row's first line, and its cells or else what is wrong with it."
     is_tsv = header.delimiter == "\t" or (len(header.names) == 1 and ".tsv" in name.lower())
-    taken, again = list[tuple[int, bytes]](), list[tuple[int, bytes]]()
+    taken = list[tuple[int, bytes]]()
+    again = list[tuple[int, bytes]]()
 
     def feed() -> Iterator[str]:
         while line := again.pop() if again else next(lines, None):
@@ -116,7 +122,8 @@ def read_table(chunks: Iterable[bytes], name: str, field: str, log: ReadingLog) 
     head, chunks = peek(chunks, HEAD_BYTES)
     if not head.strip():
         return
-    if (header := header_with(head, field)) is None:
+    header = header_with(head, field)
+    if header is None:
         names = fields_present(likely_names(head))
         raise ValueError(f"{name}: no field {field!r} {names}; with no header, say `format='text'`")
     column, *others = _columns(header.names, field)

@@ -32,10 +32,14 @@ ERROR_HANDLERS = {"strict": "strict", "replace": "replace", "keep": "surrogatees
 
 def undecodable(offset: int, encoding: str = "utf-8", likely: str | None = None, marked: bool = False) -> str:
     "What to tell someone whose file is not in `encoding`."
-    guess, value = (f" (it looks like {likely} without a BOM)", repr(likely)) if likely else ("", "...")
-    ways = [f"name its encoding with `encoding={value}`"] * (not marked)
-    ways += ["replace bad bytes with `errors='replace'`"]
-    ways += ["or keep the raw bytes with `errors='keep'`"] * (not encoding.startswith(("utf-16", "utf-32")))
+    guess = f" (it looks like {likely} without a BOM)" if likely else ""
+    value = repr(likely) if likely else "..."
+    ways = []
+    if not marked:
+        ways.append(f"name its encoding with `encoding={value}`")
+    ways.append("replace bad bytes with `errors='replace'`")
+    if not encoding.startswith(("utf-16", "utf-32")):
+        ways.append("or keep the raw bytes with `errors='keep'`")
     return f"not valid {encoding.upper()} at byte offset {offset}{guess}; {', '.join(ways)}"
 
 
@@ -56,7 +60,8 @@ def _wide_encoding(head: bytes) -> str | None:
         if len(head) % 4 == 0 and not any(upper):
             return f"utf-32-{order}"
     for order, lane in [("le", head[1::2]), ("be", head[::2])]:
-        controls, low = lane.translate(None, _NOT_CONTROLS), lane.translate(None, _NOT_LOW)
+        controls = lane.translate(None, _NOT_CONTROLS)
+        low = lane.translate(None, _NOT_LOW)
         if 2 * len(controls) > len(lane) or (0 in lane and 10 * len(low) >= 9 * len(lane)):
             return f"utf-16-{order}"
     return None
@@ -103,7 +108,8 @@ def open_text(
     marked, n_bytes = encoding_of_mark(head)
     if marked:
         return chain([next(chunks)[n_bytes:]], chunks), marked, n_bytes
-    if what := other_kind(head) if errors == "strict" else other_kind(head, _CONTAINERS):
+    what = other_kind(head) if errors == "strict" else other_kind(head, _CONTAINERS)
+    if what:
         raise NotDocuments(f"{name}: this is not text, but {what}")
     if encoding is None and errors == "strict" and b"\0" in head and not _wide_encoding(head):
         offset = Plain.first_broken(head)
@@ -111,7 +117,8 @@ def open_text(
             raise NotDocuments(
                 f"{name}: this looks like binary data; if it is text, it is {undecodable(offset)}"
             )
-    if encoding is None and errors == "strict" and (likely := _wide_encoding(head)):
+    likely = _wide_encoding(head) if encoding is None and errors == "strict" else None
+    if likely:
         if PurePath(name).suffix.lower() in (".bin", ".idx"):
             raise NotDocuments(f"{name}: this is not text, but an array of numbers, such as a file of ids")
         offset = head.index(min(head))
@@ -124,12 +131,14 @@ def open_text(
 
 # %% ../../nbs/internals/corpus/text_files.ipynb #4cdb45b9
 def _checked(chunks: Iterable[bytes], name: str, offset: int, engine: str) -> Iterator[bytes]:
-    doubtful, marked = b"", offset > 0  # `doubtful` begins at `offset`
+    marked = offset > 0
+    doubtful = b""  # It begins at `offset`.
     for chunk in chunks:
         data = doubtful + chunk
         bad = -1 if data.isascii() else backend_for(engine, "check", offset + len(data)).first_broken(data)
         n_good = len(data) if bad < 0 else bad
-        doubtful, offset = data[n_good:], offset + n_good
+        doubtful = data[n_good:]
+        offset += n_good
         if len(doubtful) > 3:
             break
         yield chunk
@@ -140,16 +149,19 @@ def _checked(chunks: Iterable[bytes], name: str, offset: int, engine: str) -> It
 def _transcoded(
     chunks: Iterable[bytes], name: str, offset: int, encoding: str, errors: str
 ) -> Iterator[bytes]:
-    decoder, marked = codecs.getincrementaldecoder(encoding)(ERROR_HANDLERS[errors]), offset > 0
+    decoder = codecs.getincrementaldecoder(encoding)(ERROR_HANDLERS[errors])
+    marked = offset > 0
     for chunk in chain(filter(None, chunks), [b""]):
         offset += len(chunk)
         try:
-            text = decoder.decode(chunk, final=not chunk)
+            in_utf8 = decoder.decode(chunk, final=not chunk).encode("utf-8", "surrogateescape")
         except UnicodeDecodeError as error:
             raise ValueError(
                 f"{name}: {undecodable(offset - len(error.object) + error.start, encoding, marked=marked)}"
             ) from None
-        yield text.encode("utf-8", "surrogateescape")
+        except UnicodeError as error:  # such as a lone surrogate in UTF-7
+            raise ValueError(f"{name}: {error}") from None
+        yield in_utf8
 
 
 def to_utf8(
@@ -190,12 +202,14 @@ def numbered_lines(
     chunks: Iterable[bytes], name: str, limit: int = MAX_LINE_BYTES, first: int = 1
 ) -> Iterator[tuple[int, bytes]]:
     "Each line with its line end, numbered from `first`."
-    number, waiting = first, bytearray()
+    number = first
+    waiting = bytearray()
     for chunk in chunks:
         for piece in chunk.splitlines(keepends=True):
             if waiting.endswith(b"\n") or (waiting.endswith(b"\r") and piece != b"\n"):
                 yield number, bytes(waiting)
-                number, waiting = number + 1, bytearray()
+                number += 1
+                waiting = bytearray()
             waiting += piece
             if len(waiting) > limit:
                 raise ValueError(f"{name}, line {number}: longer than the limit of {limit:,} bytes for a row")
@@ -208,13 +222,15 @@ def as_documents(chunks: Iterable[bytes], separator: bytes | None = None) -> Ite
         yield from ((chunk, False) for chunk in chunks)
         yield b"", True
         return
-    rest, begun = b"", False
+    rest = b""
+    begun = False
     for chunk in chunks:
         *whole, rest = (rest + chunk).split(separator)
         yield from ((document, True) for document in whole)
         begun = bool(rest) or (begun and not whole)
         doubt = rest.find(separator[:1], max(len(rest) - len(separator) + 1, 0))
-        if n_safe := len(rest) if doubt < 0 else doubt:  # Mostly that is all of it, and nothing is copied.
+        n_safe = len(rest) if doubt < 0 else doubt
+        if n_safe:  # Mostly that is all of it, and nothing is copied.
             yield rest[:n_safe], False
             rest = rest[n_safe:]
     if begun:
