@@ -31,13 +31,15 @@ def characters_of(model: Model) -> str:
     return b"".join(islice(model.vocab.values(), model.ordinary[b" "])).decode()
 
 # %% ../../nbs/internals/formats/classic_file.ipynb #4dd785bb
-FORMAT, VERSION = "bpe_nb classic model", 1
+FORMAT = "bpe_nb classic model"
+VERSION = 1
 
 
 def write_classic(model: Model) -> bytes:
     "The content of `model`'s file."
     alphabet = characters_of(model)
-    mark, as_json = model.alphabet.printed(b" ").decode(), json.JSONEncoder(ensure_ascii=False).encode
+    mark = model.alphabet.printed(b" ").decode()
+    as_json = json.JSONEncoder(ensure_ascii=False).encode
     head = {"format": FORMAT, "version": VERSION, "end_of_word": mark, "alphabet": alphabet}
     lines = "".join(f'  "{name}": {as_json(value)},\n' for name, value in head.items())
     merges = ",".join(f"\n    {as_json([left.decode(), right.decode()])}" for left, right in model.merges)
@@ -57,7 +59,8 @@ def checked_mark(mark: str) -> str:
 
 # %% ../../nbs/internals/formats/classic_file.ipynb #6365f3c5
 def _read_merges(alphabet: str, merges: list[Any]) -> list[Pair]:
-    tokens, pairs = set(alphabet + " "), []
+    tokens = set(alphabet + " ")
+    pairs = []
     for number, merge in enumerate(merges):
         match merge:
             case [str(left), str(right)] if left not in tokens or right not in tokens:
@@ -85,7 +88,8 @@ def read_classic(text: str) -> Model:
         found = f"its 'format' is {brief(saved['format'])}" if "format" in saved else "it has no 'format'"
         raise ValueError(f"this is not a classic model: {found} (bpe_nb.load reads byte-level models)")
     check_version(saved, VERSION)
-    if unknown := saved.keys() - {"format", "version", "end_of_word", "alphabet", "merges"}:
+    unknown = saved.keys() - {"format", "version", "end_of_word", "alphabet", "merges"}
+    if unknown:
         raise ValueError(f"the field {brief(min(unknown))} is not part of version {VERSION} of the format")
     alphabet = field_of(saved, "alphabet", str)
     if not _is_word(alphabet) or len(set(alphabet)) < len(alphabet):

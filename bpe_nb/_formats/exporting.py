@@ -50,7 +50,8 @@ def _write_together(folder: Path, files: Mapping[str, bytes]) -> None:
                 shutil.copy2(folder / name, staging / f"{name}.old", follow_symlinks=False)
         for name in files:
             os.replace(staging / name, folder / name)
-            if os.path.lexists(old := staging / f"{name}.old"):
+            old = staging / f"{name}.old"
+            if os.path.lexists(old):
                 undo.callback(os.replace, old, folder / name)
             else:
                 undo.callback(os.unlink, folder / name)
@@ -59,10 +60,13 @@ def _write_together(folder: Path, files: Mapping[str, bytes]) -> None:
 # %% ../../nbs/internals/formats/exporting.ipynb #b01b4dde
 def _listed_tokens(listed: dict[str, Any], model: Model) -> dict[str, Any]:
     "The entries of an added_tokens_decoder that do not contradict `model`."
-    kept, moved, ids = {}, [], {**model.ordinary, **model.splitter.ids}
+    kept = {}
+    moved = []
+    ids = {**model.ordinary, **model.splitter.ids}
     for key, entry in listed.items():
         text = field_of(entry, "content", str)
-        if (id_ := ids.get(text.encode(errors="replace"))) is not None:
+        id_ = ids.get(text.encode(errors="replace"))
+        if id_ is not None:
             kept[str(id_)] = entry
         elif key.isdecimal() and int(key) > model.max_id:
             kept[key] = entry
@@ -77,14 +81,15 @@ def _keeping_config(folder: Path, files: dict[str, bytes], model: Model) -> dict
     if CONFIG not in files or not (folder / CONFIG).is_file():
         return files
     with naming(f"{folder / CONFIG} would lose its settings, so mend or remove it"):
-        config = parse_json(read_whole_text(folder / CONFIG).strip() or "{}")
-        config = {**(ours := json.loads(files[CONFIG])), **config} | {
-            key: value for key, value in ours.items() if value is not None
-        }
-        if listed := field_of(config, "added_tokens_decoder", dict, {}):
+        theirs = parse_json(read_whole_text(folder / CONFIG).strip() or "{}")
+        ours = json.loads(files[CONFIG])
+        config = ours | theirs | {key: value for key, value in ours.items() if value is not None}
+        listed = field_of(config, "added_tokens_decoder", dict, {})
+        if listed:
             config["added_tokens_decoder"] = _listed_tokens(listed, model)
     named = [*named_tokens(config), *config.get("added_tokens_decoder", {}).values()]
-    if unknown := sorted({str(entry.get("content")) for entry in named} - model.added_ids.keys()):
+    unknown = sorted({str(entry.get("content")) for entry in named} - model.added_ids.keys())
+    if unknown:
         warn_caller(f"{CONFIG} names {brief(unknown)}, which transformers will add as special tokens")
     return files | {CONFIG: json_file(config)}
 
@@ -103,7 +108,8 @@ def _write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
         undo.pop_all()
     others = [name for name in _OVERRIDING if name not in files and (folder / name).exists()]
     with suppress(ValueError):  # For this type of model, transformers 5 applies its own pattern to any file.
-        others += ["config.json"] * (json_in(folder, "config.json").get("model_type") == "qwen2")
+        if json_in(folder, "config.json").get("model_type") == "qwen2":
+            others.append("config.json")
     if others:
         warn_caller(f"{folder} also holds {' and '.join(others)}, which may override this export")
 
@@ -113,15 +119,17 @@ def _is_stale(path: Path, model: Model) -> bool:
         other = quietly(lambda: load_model(path))
     except (ValueError, OSError):  # We cannot tell, so the user should look.
         return True
-    return any(model.vocab.get(id_) != token for id_, token in other.vocab.items()) or not (
-        model.ordinary.keys() <= {*other.vocab.values()}
-    )
+    has_other_ids = any(model.vocab.get(id_) != token for id_, token in other.vocab.items())
+    has_all_tokens = model.ordinary.keys() <= {*other.vocab.values()}
+    return has_other_ids or not has_all_tokens
 
 
 def _warn_of_stale_files(folder: Path, written: Collection[str], model: Model) -> None:
     others = [path for path in tokenizer_files_in(folder) if path.name not in written]
-    if stale := [path.name for path in others if _is_stale(path, model)]:
-        warn_caller(f"{folder} also holds {' and '.join(stale)}, with other ids: remove it, or export it too")
+    stale = [path.name for path in others if _is_stale(path, model)]
+    if stale:
+        names = " and ".join(stale)
+        warn_caller(f"{folder.absolute()} also holds {names}, with other ids: remove it, or export it too")
 
 # %% ../../nbs/internals/formats/exporting.ipynb #5aa1c83c
 _SWITCHES = ("add_bos_token", "add_eos_token")
@@ -156,7 +164,8 @@ def _side_of_template(
 ) -> tuple[str, ...]:
     "The tokens on the side that `role` belongs to, once the `old` settings have become the `new`."
     adds = new.get(f"add_{role}")
-    old_token, new_token = old.get(role), new.get(role)
+    old_token = old.get(role)
+    new_token = new.get(role)
     if adds is None:
         if old_token in side and new_token != old_token:
             warn_caller(
@@ -238,7 +247,8 @@ def export_model(
         if Path(path).name == "tokenizer.model":  # Under any other name, a file stands alone.
             _warn_of_stale_files(Path(path).parent, ["tokenizer.model"], model)
         return
-    if isinstance(template := model.settings.get("chat_template"), str) and Path(path, JINJA).exists():
+    template = model.settings.get("chat_template")
+    if isinstance(template, str) and Path(path, JINJA).exists():
         content[JINJA] = to_bytes(template)  # That file would override the config's.
     _write_folder(Path(path), _keeping_config(Path(path), content, model))
     _warn_of_stale_files(Path(path), [*content, *_OVERRIDING], model)

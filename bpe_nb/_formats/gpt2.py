@@ -34,7 +34,8 @@ def merge_lines(text: str) -> list[list[str]]:
     "The merges in a merges.txt, as they are spelled."
     merges: list[list[str]] = []
     for number, line in enumerate(text.splitlines(), 1):
-        if (parts := line.split()) and (merges or not parts[0].startswith("#version")):
+        parts = line.split()
+        if parts and (merges or not parts[0].startswith("#version")):
             if len(parts) != 2:
                 raise ValueError(f"line {number} of the merges is not a pair of tokens: {brief(line)}")
             merges.append(parts)
@@ -61,7 +62,8 @@ _LIKE_GPT2 = re.compile(r"(GPT2|Roberta|Bart|Longformer|LED|Deberta|Whisper|Code
 
 
 def _assumed_pattern(config: Json) -> str:
-    if not _LIKE_GPT2.fullmatch(kind := field_of(config, "tokenizer_class", str, "GPT2Tokenizer")):
+    kind = field_of(config, "tokenizer_class", str, "GPT2Tokenizer")
+    if not _LIKE_GPT2.fullmatch(kind):
         raise ValueError(f"the files are for {brief(kind)}, whose pattern they do not hold: give the pattern")
     return "gpt2"
 
@@ -76,18 +78,31 @@ def _configured_tokens(config: Json) -> dict[str, Json]:
     return added
 
 # %% ../../nbs/internals/formats/gpt2.ipynb #611adf37
+def _with_roberta_template(model: Model) -> Model:
+    step: Json = {
+        "type": "RobertaProcessing",
+        "trim_offsets": True,
+        "add_prefix_space": model.normalizer.prefix_space,
+    }
+    for role in ("cls", "sep"):
+        step[role] = ["", model.added_ids.get(model.settings.get(f"{role}_token", ""))]
+    texts = {id_: text for text, id_ in model.added_ids.items()}
+    template, settings = read_post_processor(step, texts)
+    return replace(model, template=template, settings={**model.settings, **settings})
+
+# %% ../../nbs/internals/formats/gpt2.ipynb #dc4bbaa0
 def read_gpt2(
     ids: Json, merges_text: str, pattern: str | None, declared: Collection[str], config: Json
 ) -> Model:
     "The model in a parsed vocab.json and its merges. `declared` are tokens that the user calls special."
-    spelled, added = merge_lines(merges_text), _configured_tokens(config)
+    spelled = merge_lines(merges_text)
+    added = _configured_tokens(config)
     ids = {text: id_ for text, id_ in id_table(ids).items() if text != filler(id_)}
     for text, token in added.items():
         if ids.setdefault(text, token["id"]) != token["id"]:
             raise ValueError(f"the token {brief(text)} has two ids, {ids[text]} and {token['id']}")
-    special = [text for text in declared if text in ids and len(text) > 1] + _unmade(
-        ids, spelled, {*declared, *added}
-    )
+    special = [text for text in declared if text in ids and len(text) > 1]
+    special += _unmade(ids, spelled, {*declared, *added})
     added |= {text: added.get(text, {}) | {"special": True} for text in special}
     tokens = read_tokens(id_table(ids), added)
     model = Model(
@@ -98,23 +113,9 @@ def read_gpt2(
         (Split(pattern or _assumed_pattern(config)),),
     )
     model = with_config(model, config, has_frames=False)
-    if re.match(
-        "roberta|bart|longformer|led", str(config.get("tokenizer_class") or config.get("model_type")).lower()
-    ):
-        ends = {
-            name: ["", model.added_ids.get(model.settings.get(f"{name}_token", ""))]
-            for name in ("cls", "sep")
-        }
-        step = {
-            "type": "RobertaProcessing",
-            "trim_offsets": True,
-            "add_prefix_space": model.normalizer.prefix_space,
-        }
-        template, settings = read_post_processor(
-            step | ends, {i: text for text, i in model.added_ids.items()}
-        )
-        return replace(model, template=template, settings={**model.settings, **settings})
-    return model
+    kind = str(config.get("tokenizer_class") or config.get("model_type")).lower()
+    is_like_roberta = kind.startswith(("roberta", "bart", "longformer", "led"))
+    return _with_roberta_template(model) if is_like_roberta else model
 
 # %% ../../nbs/internals/formats/gpt2.ipynb #a20136b5
 def gpt2_files(model: Model) -> dict[str, bytes]:
@@ -126,7 +127,8 @@ def gpt2_files(model: Model) -> dict[str, bytes]:
         )
     if model.whole_words:
         raise ValueError("the tokenizer looks up whole words before it merges, which this format cannot say")
-    ids, lines = spelled_vocab(model), [f"{to_gpt2(left)} {to_gpt2(right)}" for left, right in model.merges]
+    ids = spelled_vocab(model)
+    lines = [f"{to_gpt2(left)} {to_gpt2(right)}" for left, right in model.merges]
     if any(line.startswith("#version") for line in lines):
         raise ValueError(
             "a merge starts with '#version', and readers of this format would skip it as a header"
@@ -138,7 +140,10 @@ def gpt2_files(model: Model) -> dict[str, bytes]:
                 f"no merge makes the token {brief(token)} (id {id_}): declare it special, as readers will"
             )
     merges = "\n".join(["#version: 0.2", *lines, ""])
-    listed = {str((entry := added_entry(token)).pop("id")): entry for token in model.added_tokens}
+    listed = {}
+    for entry in map(added_entry, model.added_tokens):
+        key = str(entry.pop("id"))
+        listed[key] = entry
     roles = dict.fromkeys(("bos_token", "eos_token", "unk_token"))
     config = roles | config_of(model) | {"tokenizer_class": "GPT2Tokenizer", "added_tokens_decoder": listed}
     return {

@@ -44,7 +44,8 @@ def hub_name(source: str | os.PathLike[str]) -> Repository | None:
     return None
 
 # %% ../../nbs/internals/formats/hub.ipynb #fc450c2d
-_PATIENCE_SECONDS, _PAUSES = 20, (1, 2, 4)
+_PATIENCE_SECONDS = 20
+_PAUSES = (1, 2, 4)
 
 
 def _status_of(error: Exception) -> int | None:
@@ -67,19 +68,20 @@ def _fetch(repository: Repository, file: str, may_ask: bool = True) -> Path | No
     from huggingface_hub import constants, errors
 
     name, revision, subfolder = repository
-    cached, failure = _cached(repository, file), cast(Exception, ConnectionError("it is not in the cache"))
-    for pause in (
-        (*_PAUSES, 0) if may_ask and not (cached and re.fullmatch("[0-9a-f]{40}", revision or "")) else ()
-    ):
+    cached = _cached(repository, file)
+    failure = cast(Exception, ConnectionError("it is not in the cache"))
+    is_settled = cached and re.fullmatch("[0-9a-f]{40}", revision or "")
+    pauses = (*_PAUSES, 0) if may_ask and not is_settled else ()
+    for pause in pauses:
         try:
             url = hub.hf_hub_url(name, file, revision=revision, subfolder=subfolder)
-            with suppress(
-                errors.EntryNotFoundError
-            ):  # The download finds that out too, and notes it in the cache.
+            # If the file is missing, the download finds that out too, and notes it in the cache.
+            with suppress(errors.EntryNotFoundError):
                 hub.get_hf_file_metadata(url, timeout=min(constants.HF_HUB_ETAG_TIMEOUT, _PATIENCE_SECONDS))
             return Path(hub.hf_hub_download(name, file, revision=revision, subfolder=subfolder))
         except Exception as error:  # which errors the client raises depends on its HTTP library
-            if _status_of(failure := error) == 404 and isinstance(error, errors.EntryNotFoundError):
+            failure = error
+            if _status_of(failure) == 404 and isinstance(error, errors.EntryNotFoundError):
                 return None
             if _status_of(error) != 429 or cached:
                 break

@@ -20,14 +20,15 @@ from .._model.model import Model
 from .._text.added_tokens import RULES, AddedToken
 from .._text.dialects import Dialect, our_pattern, translate
 from .._text.normalizing import NORMAL_FORMS, NormalForm, Normalizer
-from .._text.patterns import NAMED, regex_of
+from .._text.regexes import NAMED, regex_of
 from .._text.spelling import from_gpt2, to_gpt2
 from .._text.splitting import Split, of_characters
 
 # %% ../../nbs/internals/formats/huggingface.ipynb #e9f25221
 def read_normal_form(normalizer: object) -> NormalForm | None:
     kinds = [kind for kind, _ in steps(normalizer, "normalizers")]
-    if unknown := [kind for kind in kinds if kind not in NORMAL_FORMS]:
+    unknown = [kind for kind in kinds if kind not in NORMAL_FORMS]
+    if unknown:
         raise unsupported(f"the normalizer {brief(unknown[0])}")
     if len(set(kinds)) > 1:
         raise unsupported(f"a chain of normal forms ({', '.join(dict.fromkeys(kinds))})")
@@ -43,7 +44,8 @@ def _read_split(step: Json) -> str | None:
         re.escape(field_of(described, "String", str)) if "String" in described else described.get("Regex")
     )
     source = {"pattern": source, "syntax": "oniguruma"} if isinstance(source, str) else source
-    if (syntax := field_of(source, "syntax", str)) not in _SYNTAXES:
+    syntax = field_of(source, "syntax", str)
+    if syntax not in _SYNTAXES:
         raise unsupported(f"the regex syntax {brief(syntax)}")
     pattern = our_pattern(field_of(source, "pattern", str), _SYNTAXES[syntax])
     behavior = field_of(step, "behavior", str, "Isolated")
@@ -73,17 +75,19 @@ def _punctuation_pattern(step: Json) -> str:
 def digits_pattern(step: Json) -> str:
     return r"\p{N}" if field_of(step, "individual_digits", bool) else r"\p{N}+"
 
-
+# %% ../../nbs/internals/formats/huggingface.ipynb #9f63be4f
 def read_pre_tokenizer(pre_tokenizer: object, byte_level: bool) -> tuple[tuple[Split, ...], bool]:
     "The splits, and whether there is a prefix space. `byte_level` says whether the model declares itself so."
     readers = {"Split": _read_split, "Digits": digits_pattern, "Punctuation": _punctuation_pattern}
-    before, after = list[str | None](), list[str | None]()  # the patterns on each side of ByteLevel
+    before = list[str | None]()  # the patterns before ByteLevel
+    after = list[str | None]()
     is_spelled = prefix_space = False
     for kind, step in steps(pre_tokenizer, "pretokenizers"):
         if kind in readers:
             (after if is_spelled else before).append(readers[kind](step))
         elif kind == "ByteLevel" and not is_spelled:
-            is_spelled, prefix_space = True, field_of(step, "add_prefix_space", bool)
+            is_spelled = True
+            prefix_space = field_of(step, "add_prefix_space", bool)
             if prefix_space and before:
                 raise unsupported("add_prefix_space after another pre-tokenizer")
             before.append("gpt2" if field_of(step, "use_regex", bool, True) else None)
@@ -98,7 +102,8 @@ def read_pre_tokenizer(pre_tokenizer: object, byte_level: bool) -> tuple[tuple[S
 def may_overlap(these: Sequence[str], those: Sequence[str]) -> bool:
     if max(map(len, (*these, *those)), default=0) > 200:  # too long to try every overlap; assume the worst
         return True
-    joined, starts = "\0".join(those), {text[:n] for text in those for n in range(1, len(text))}
+    joined = "\0".join(those)
+    starts = {text[:n] for text in those for n in range(1, len(text))}
     return any(text in joined or any(text[n:] in starts for n in range(len(text))) for text in these)
 
 
@@ -109,7 +114,8 @@ def read_added_tokens(
         AddedToken(text, ids[text], *(field_of(token, flag, bool, False) for flag in ("special", *RULES)))
         for text, token in added.items()
     ]
-    late, early = ([token.text for token in tokens if token.normalized == wanted] for wanted in (True, False))
+    late = [token.text for token in tokens if token.normalized]
+    early = [token.text for token in tokens if not token.normalized]
     simpler = tuple(token._replace(normalized=False) for token in tokens)
     interact = (
         any(token.has_rules for token in simpler) or may_overlap(late, early) or may_overlap(early, late)
@@ -118,13 +124,17 @@ def read_added_tokens(
 
 # %% ../../nbs/internals/formats/huggingface.ipynb #3a6490e5
 def refuse_other_models(document: Json) -> None:
-    if (version := field_of(document, "version", str, "1.0")) not in ("1.0", "2.0"):
+    version = field_of(document, "version", str, "1.0")
+    if version not in ("1.0", "2.0"):
         raise unsupported(f"tokenizer.json version {brief(version)}")
     model = field_of(document, "model", dict)
-    by_fields = (
-        "Unigram" if "unk_id" in model else "WordPiece" if "max_input_chars_per_word" in model else "BPE"
-    )
-    if (kind := field_of(model, "type", str, by_fields)) != "BPE":
+    by_fields = "BPE"
+    if "unk_id" in model:
+        by_fields = "Unigram"
+    elif "max_input_chars_per_word" in model:
+        by_fields = "WordPiece"
+    kind = field_of(model, "type", str, by_fields)
+    if kind != "BPE":
         raise ValueError(f"the model type {brief(kind)} is not supported: only BPE is")
     for name in ("continuing_subword_prefix", "end_of_word_suffix"):
         if model.get(name):
@@ -139,7 +149,8 @@ def read_tokens(spellings: Iterable[str], added: Mapping[str, object]) -> dict[s
     "The token behind each spelling."
     tokens = {}
     for text in spellings:
-        if (token := text.encode() if text in added else from_gpt2(text)) is None:
+        token = text.encode() if text in added else from_gpt2(text)
+        if token is None:
             raise ValueError(
                 f"the token {brief(text)} is not spelled as bytes: only byte-level BPE is supported"
             )
@@ -184,13 +195,15 @@ def read_added(document: Json, ids: dict[str, int]) -> dict[str, Json]:
     for text in [text for text, id_ in ids.items() if text == filler(id_)]:
         del ids[text]
     for token in field_of(document, "added_tokens", list, []):
-        if not (text := field_of(token, "content", str)):
+        text = field_of(token, "content", str)
+        if not text:
             continue
         if added.setdefault(text, token) != token:
             raise ValueError(f"the added token {brief(text)} appears twice")
         if token.get("control"):
             raise unsupported(f"the control token {brief(text)}")
-        free = max(free, ids.setdefault(text, free) + 1)
+        ids.setdefault(text, free)
+        free = max(free, ids[text] + 1)
         if field_of(token, "id", int) != ids[text]:
             listed = f"the added token {brief(text)} is listed with id {token['id']}"
             warn_caller(f"{listed}, but tokenizers gives it {ids[text]}, and so do we")
@@ -198,13 +211,10 @@ def read_added(document: Json, ids: dict[str, int]) -> dict[str, Json]:
 
 # %% ../../nbs/internals/formats/huggingface.ipynb #e72946e6
 def _refuse_collisions(added: Mapping[str, Json], model: Json) -> None:
-    if model.get("ignore_merges") and any(
-        added[text].get("single_word") for text in added if text in model["vocab"]
-    ):
+    in_vocab = [text for text in added if text in model["vocab"]]
+    if model.get("ignore_merges") and any(added[text].get("single_word") for text in in_vocab):
         raise unsupported("ignore_merges with a single_word token in the vocabulary")
-    doubtful = {
-        text for text in added if text in model["vocab"] and from_gpt2(text) not in (None, text.encode())
-    }
+    doubtful = {text for text in in_vocab if from_gpt2(text) not in (None, text.encode())}
     merged: set[str] = set()
     for merge in model["merges"] if doubtful else ():
         parts = merge.split(" ") if isinstance(merge, str) else merge
@@ -219,8 +229,10 @@ def _refuse_collisions(added: Mapping[str, Json], model: Json) -> None:
 def read_huggingface(document: Json) -> Model:
     "The model in a parsed tokenizer.json."
     refuse_other_models(document)
-    model, form = document["model"], read_normal_form(document.get("normalizer"))
-    for kind in (kinds := [kind for kind, _ in steps(document.get("piece_normalizer"), "normalizers")]):
+    model = document["model"]
+    form = read_normal_form(document.get("normalizer"))
+    kinds = [kind for kind, _ in steps(document.get("piece_normalizer"), "normalizers")]
+    for kind in kinds:
         if kind != "PrefixSpace":
             raise unsupported(f"the piece normalizer {brief(kind)}")
     splits, prefix_space = read_pre_tokenizer(
@@ -287,7 +299,8 @@ def _split(pattern: str) -> Json:
 def _pre_tokenizer(model: Model) -> Json | None:
     built_in = model.pattern == "gpt2"
     unspelled = of_characters(model.splits)
-    before = [_split(split.pattern) for split in unspelled[: len(unspelled) - built_in] if split.pattern]
+    explicit = unspelled[:-1] if built_in else unspelled
+    before = [_split(split.pattern) for split in explicit if split.pattern]
     after = [_split(str(split.pattern)) for split in model.splits if split.spelled]
     if before and model.normalizer.prefix_space:
         raise ValueError("this format has a prefix space only with GPT-2's pattern or with none")
@@ -318,7 +331,8 @@ def tokenizer_json(model: Model) -> Json:
     "The content of a byte-level `model`'s tokenizer.json."
     if model.whole_words and any(token.single_word for token in model.added_tokens):
         raise ValueError("this format cannot keep single_word tokens out of the look-up of whole words")
-    form, merges = model.normalizer.form, [[to_gpt2(left), to_gpt2(right)] for left, right in model.merges]
+    form = model.normalizer.form
+    merges = [[to_gpt2(left), to_gpt2(right)] for left, right in model.merges]
     parts = {
         "normalizer": form and {"type": form},
         "pre_tokenizer": _pre_tokenizer(model),

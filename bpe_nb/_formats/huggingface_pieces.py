@@ -8,7 +8,7 @@ __all__ = ['has_pieces', 'is_user_defined', 'with_exact_tokens', 'read_pieces', 
 # %% ../../nbs/internals/formats/huggingface_pieces.ipynb #8956b56b
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from .._basics.fields import Json, brief, field_of, id_table
@@ -46,11 +46,10 @@ def has_pieces(document: Json) -> bool:
     places = {"pre_tokenizer": "pretokenizers", "piece_normalizer": "normalizers", "decoder": "decoders"}
     kinds = {kind for place, members in places.items() for kind, _ in steps(document.get(place), members)}
     is_byte_level = "ByteLevel" in kinds or document["model"].get("byte_level")
-    return not is_byte_level and bool(
-        document["model"].get("byte_fallback") or kinds & {"Metaspace", "ByteFallback"}
-    )
+    has_signs = document["model"].get("byte_fallback") or kinds & {"Metaspace", "ByteFallback"}
+    return bool(has_signs) and not is_byte_level
 
-
+# %% ../../nbs/internals/formats/huggingface_pieces.ipynb #534f72a7
 def _isolating(source: str) -> Json:
     return {"type": "Split", "pattern": {"Regex": source}, "behavior": "Isolated", "invert": False}
 
@@ -60,41 +59,43 @@ _SPLITS = {
 }
 
 
+def _all_steps(document: Json) -> Iterator[tuple[str, Json]]:
+    yield from steps(document.get("normalizer"), "normalizers")
+    yield from steps(document.get("piece_normalizer"), "normalizers")
+    yield from steps(document.get("pre_tokenizer"), "pretokenizers")
+
+
+def _splits_at_spaces(kind: str, step: Json) -> bool:
+    return kind == "Split" and step.get("pattern") == {"String": " "} and step.get("behavior") != "Removed"
+
+# %% ../../nbs/internals/formats/huggingface_pieces.ipynb #41d7c355
 def _read_steps(document: Json, skipped: list[Json]) -> tuple[Normalizer, list[str]]:
     "The normalizer, and the patterns that split the text."
     prefix: bool | str = False
-    marks, forms, patterns = False, list[Json](), list[str]()
-    places = [
-        ("normalizer", "normalizers"),
-        ("piece_normalizer", "normalizers"),
-        ("pre_tokenizer", "pretokenizers"),
-    ]
-    for kind, step in (found for place, members in places for found in steps(document.get(place), members)):
+    marks = False
+    forms = list[Json]()
+    patterns = list[str]()
+    for kind, step in _all_steps(document):
         if kind in NORMAL_FORMS and not (marks or prefix):
             forms.append(step)
-        elif step in (_PREPEND, _REPLACE):
-            marks, prefix = marks or step == _REPLACE, "prepend" if step == _PREPEND else prefix
+        elif step == _PREPEND:
+            prefix = "prepend"
+        elif step == _REPLACE:
+            marks = True
         elif kind == "Metaspace" and step.get("replacement", SPACE_MARK) == SPACE_MARK:
-            scheme = field_of(
-                step, "prepend_scheme", str, "always" if step.get("add_prefix_space", True) else "never"
-            )
+            older_scheme = "always" if step.get("add_prefix_space", True) else "never"
+            scheme = field_of(step, "prepend_scheme", str, older_scheme)
             if scheme not in _SCHEMES or (_SCHEMES[scheme] and (patterns or prefix)):
                 raise unsupported(f"Metaspace with the scheme {brief(scheme)} in this place")
-            marks, prefix = True, prefix or _SCHEMES[scheme]
-            patterns += [_AT_EACH_SPACE] * field_of(step, "split", bool, document.get("version") != "2.0")
+            marks = True
+            prefix = prefix or _SCHEMES[scheme]
+            if field_of(step, "split", bool, document.get("version") != "2.0"):
+                patterns.append(_AT_EACH_SPACE)
         elif kind == "Digits":
             patterns.append(digits_pattern(step))
         elif marks and step in _SPLITS.values():
             patterns += [pattern for pattern, known in _SPLITS.items() if step == known]
-        elif not (
-            step in skipped
-            or (
-                marks
-                and kind == "Split"
-                and step.get("pattern") == {"String": " "}
-                and step.get("behavior") != "Removed"
-            )
-        ):
+        elif step not in skipped and not (marks and _splits_at_spaces(kind, step)):
             raise ValueError(f"the step {brief(kind)} is not supported in SentencePiece-style BPE")
     if not marks:
         raise unsupported("BPE over characters with no ▁ for a space")
@@ -147,7 +148,7 @@ def _confusing_tokens(model: Model, is_replaced: bool) -> list[str]:
         return [] if model.normalizer.prefix_space == "prepend" else swallowing
     return swallowing + [token.text for token in late if {" ", SPACE_MARK} & set(token.text)]
 
-
+# %% ../../nbs/internals/formats/huggingface_pieces.ipynb #b3afd750
 def _stray_characters(model: Model) -> list[str]:
     "The added tokens of one character that may be left unmatched."
     in_single_words = "".join(token.text for token in model.added_tokens if token.single_word)
@@ -158,7 +159,7 @@ def _stray_characters(model: Model) -> list[str]:
         if len(token.text) == 1 and (token.text in in_single_words or (token.normalized and needs_prefix))
     ]
 
-
+# %% ../../nbs/internals/formats/huggingface_pieces.ipynb #da18047d
 def _may_search_once(tokens: Sequence[AddedToken]) -> bool:
     "Whether one search for all the tokens finds what two searches do."
     late = [token.text for token in tokens if token.normalized]
@@ -170,7 +171,8 @@ def _may_search_once(tokens: Sequence[AddedToken]) -> bool:
 def with_exact_tokens(model: Model, document: Json) -> Model:
     "`model`, which was read from `document`, with its added tokens matched as the library matches them."
     spellings = Counter(text.replace(SPACE_MARK, " ") for text in model.added_ids)
-    if twins := [text for text, n in spellings.items() if n > 1]:
+    twins = [text for text, n in spellings.items() if n > 1]
+    if twins:
         raise unsupported(f"the added token {brief(twins[0])} beside one that has ▁ for its spaces")
     for text in _stray_characters(model):
         if (text in document["model"]["vocab"]) != (text.replace(SPACE_MARK, " ").encode() in model.ordinary):
@@ -196,6 +198,7 @@ def read_pieces(document: Json) -> Model:
     tokens = {text: text.replace(SPACE_MARK, " ").encode() for text in id_table(ids) if text not in in_bytes}
     merges = read_merges(listed_merges(bpe), tokens)
     made = {left + right for left, right in merges}
+
     unmade = (text for text in tokens if tokens[text] not in made and text not in added)
     user_defined = _user_defined_in(document, unmade)
     normalizer, patterns = _read_steps(document, _user_defined_steps(user_defined))
@@ -208,10 +211,10 @@ def read_pieces(document: Json) -> Model:
     tokens |= {
         text: text.encode() for text in added if added[text].get("special") and tokens.get(text) not in made
     }
+
+    byte_ids = tuple(ids.get(text, -1) for text in in_bytes)
     unknown = ids.get(field_of(bpe, "unk_token", str, ""))
-    alphabet = Pieces(
-        tuple(ids.get(text, -1) for text in in_bytes), unknown, bool(in_bytes or bpe.get("fuse_unk"))
-    )
+    alphabet = Pieces(byte_ids, unknown, fuses=bool(in_bytes or bpe.get("fuse_unk")))
     template, settings = read_post_processor(
         document.get("post_processor"), {ids[text]: text for text in added}
     )
@@ -237,27 +240,28 @@ def _write_steps(model: Model, user_defined: list[str]) -> Json:
         raise ValueError('the tokenizer has a normalizer that only the format "sentencepiece" can hold')
     first: list[Json] = [{"type": normalizer.form}] if normalizer.form else []
     second = _user_defined_steps(user_defined, bool(model.alphabet.byte_ids))
-    if scheme := {True: "always", "first": "first"}.get(normalizer.prefix_space):
+    scheme = {True: "always", "first": "first"}.get(normalizer.prefix_space)
+    if scheme:
         second.append(
             {"type": "Metaspace", "replacement": SPACE_MARK, "prepend_scheme": scheme, "split": False}
         )
     else:
-        first += [_PREPEND] * normalizer.prefixes_early + [_REPLACE]
+        first += [_PREPEND, _REPLACE] if normalizer.prefixes_early else [_REPLACE]
+    second += [_SPLITS[str(split.pattern)] for split in model.splits[:-1]]
     decoders: list[Json] = [
         {"type": "Replace", "pattern": {"String": SPACE_MARK}, "content": " "},
         {"type": "ByteFallback"},
         {"type": "Fuse"},
     ]
-    decoders += [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * bool(normalizer.prefix_space)
+    if normalizer.prefix_space:
+        decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
     return {
         "normalizer": sequence_of(first, "normalizers"),
-        "pre_tokenizer": sequence_of(
-            second + [_SPLITS[str(split.pattern)] for split in model.splits[:-1]], "pretokenizers"
-        ),
+        "pre_tokenizer": sequence_of(second, "pretokenizers"),
         "decoder": sequence_of(decoders, "decoders"),
     }
 
-
+# %% ../../nbs/internals/formats/huggingface_pieces.ipynb #bb63ccf6
 def pieces_json(model: Model, alphabet: Pieces) -> Json:
     "The content of the tokenizer.json of a `model` with this `alphabet`."
     texts = {id_: alphabet.printed(token).decode() for token, id_ in model.ordinary.items()}
@@ -269,11 +273,11 @@ def pieces_json(model: Model, alphabet: Pieces) -> Json:
         if is_user_defined(model, token)
     }
     texts |= own | {token.id: token.text for token in added}
-    if len(ids := {text: id_ for id_, text in texts.items()}) < len(texts):
+    ids = {text: id_ for id_, text in texts.items()}
+    if len(ids) < len(texts):
         raise ValueError("two tokens have one spelling in this format")
-    if confusing := _confusing_tokens(
-        model, is_replaced=model.normalizer.prefix_space not in (True, "first")
-    ):
+    confusing = _confusing_tokens(model, is_replaced=model.normalizer.prefix_space not in (True, "first"))
+    if confusing:
         raise ValueError(
             f"the token {brief(confusing[0])} holds or swallows spaces in a way that is ours alone"
         )

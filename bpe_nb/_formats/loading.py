@@ -35,8 +35,7 @@ from .._model.alphabets import Bytes, Pieces
 from .._model.model import Model, with_special_tokens
 from .._text.added_tokens import checked_special_tokens
 from .._text.dialects import our_pattern, with_sets_spelled_out
-from .._text.patterns import regex_of
-from .._text.regexes import PATTERNS
+from .._text.regexes import PATTERNS, regex_of
 from .._text.splitting import Split, checked_pattern
 from ..stages.text import BYTE_TOKENS
 
@@ -57,10 +56,10 @@ _USUAL_NAMES = (
 def _locate(source: str | os.PathLike[str], subfolder: str | None = None) -> Path:
     path = Path(source)
     if not (os.fspath(source) and path.exists()):
-        if found := hub_name(source):
-            return download(
-                found.name, found.revision, "/".join(filter(None, [found.subfolder, subfolder])) or None
-            )
+        found = hub_name(source)
+        if found:
+            inner = "/".join(filter(None, [found.subfolder, subfolder]))
+            return download(found.name, found.revision, inner or None)
         bare = isinstance(source, str) and re.fullmatch(r"[\w-]+", source)
         hint = " (a name on the Hugging Face hub is written owner/name)" if bare else ""
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT) + hint, os.fspath(source))
@@ -71,7 +70,8 @@ def _locate(source: str | os.PathLike[str], subfolder: str | None = None) -> Pat
     if not path.is_dir():
         return path
     for usual in _USUAL_NAMES:
-        if len(files := list(path.glob(usual))) == 1:
+        files = list(path.glob(usual))
+        if len(files) == 1:
             return files[0]
     raise FileNotFoundError(
         f"the folder {path} does not hold exactly one of {', '.join(_USUAL_NAMES)}: name the file"
@@ -98,16 +98,19 @@ _PAIRS = (("vocab.json", "merges.txt"), ("encoder.json", "vocab.bpe"))
 
 def _partner(path: Path, side: int) -> Path:
     "The other file of the pair: the vocabulary if `side` is 0, and the merges if it is 1."
-    names = [path.name.replace(pair[1 - side], pair[side]) for pair in _PAIRS] + [
-        pair[side] for pair in _PAIRS
-    ]
-    for name in names:
+    with_prefix = [path.name.replace(pair[1 - side], pair[side]) for pair in _PAIRS]
+    for name in [*with_prefix, *(pair[side] for pair in _PAIRS)]:
         if name != path.name and path.with_name(name).is_file():
             return path.with_name(name)
     advice = "" if side else " (subword-nmt's codes are for bpe_nb.classic and `bpe-nb classic`)"
     raise ValueError(f"this is half of a tokenizer: it needs {_PAIRS[0][side]} beside it{advice}")
 
 
+def _from_pair(path: Path, ids: Json, merges: str, pattern: str | None, declared: Collection[str]) -> Model:
+    model = read_gpt2(ids, merges, pattern, declared, config_in(path.parent))
+    return model if pattern is None else replace(model, splits=(_split_for(pattern),))
+
+# %% ../../nbs/internals/formats/loading.ipynb #301c3d7e
 def _files_with(path: Path, has_company: bool) -> list[Path]:
     found = [path]
     if has_company or path.name.endswith((*_PAIRS[0], *_PAIRS[1], *_WITH_CONFIG)):
@@ -128,11 +131,6 @@ def files_behind(source: str) -> list[Path]:
     "The local files that loading `source` may read, so that no output takes the place of one."
     return _files_with(_locate(source), os.path.isdir(source)) if os.path.exists(source) else []
 
-
-def _from_pair(path: Path, ids: Json, merges: str, pattern: str | None, declared: Collection[str]) -> Model:
-    model = read_gpt2(ids, merges, pattern, declared, config_in(path.parent))
-    return model if pattern is None else replace(model, splits=(_split_for(pattern),))
-
 # %% ../../nbs/internals/formats/loading.ipynb #4b439670
 def _as_ours(pattern: str) -> str | None:
     return checked_pattern(our_pattern(regex_of(pattern), "Python"))
@@ -151,18 +149,21 @@ def _from_ranks(text: str, pattern: str | None) -> Model:
             "a rank file holds no pattern, and this is not a complete copy of one that we know:"
             f" give the pattern, as a regex or one of {', '.join(PATTERNS)}"
         )
-    model, split = model_of_ranks(ranks, _as_ours(pattern)), _split_for(pattern)
+    model = model_of_ranks(ranks, _as_ours(pattern))
+    split = _split_for(pattern)
     return replace(model, splits=(split,)) if split.pinned else model
 
 # %% ../../nbs/internals/formats/loading.ipynb #72080bc9
 def _from_json(path: Path, document: Json, pattern: str | None, declared: Collection[str]) -> Model:
     if any(len(key) == 1 for key in document):
-        with _reading((merges := _partner(path, 1)).name):
+        merges = _partner(path, 1)
+        with _reading(merges.name):
             merges_text = read_whole_text(merges)
         return _from_pair(path, document, merges_text, pattern, declared)
     if document.keys() >= {"config", "vocab"}:
         return _own_pattern(read_tekken(document), pattern)
-    if (kind := document.get("format")) != FORMAT and (kind or "merges" in document):
+    kind = document.get("format")
+    if kind != FORMAT and (kind or "merges" in document):
         raise ValueError(f"the field 'format' is {brief(kind)}, and a byte-level model has {FORMAT!r} there")
     if kind != FORMAT and not isinstance(document.get("model"), dict):
         raise ValueError(f"this JSON is not a tokenizer that we know: its fields are {brief(list(document))}")
@@ -184,17 +185,21 @@ def _own_pattern(model: Model, pattern: str | None) -> Model:
         raise ValueError(f"the file has its own pattern, {brief(model.pattern)}: leave the pattern out")
     return model
 
-
+# %% ../../nbs/internals/formats/loading.ipynb #52e62b7c
 def _from_file(path: Path, pattern: str | None, declared: Collection[str]) -> Model:
-    if is_sentencepiece(data := read_whole(path)):
+    data = read_whole(path)
+    if is_sentencepiece(data):
         warn_if_renumbered(path.parent)
         return _own_pattern(_configured(read_sentencepiece(data), path, has_frames=False), pattern)
     text = whole_text(data)
-    if not (first_line := re.match(r"\s*([^\r\n]{0,2000})", text)) or not (first := first_line[1]):
+    first_line = re.match(r"\s*([^\r\n]{0,2000})", text)
+    first = first_line[1] if first_line else ""
+    if not first:
         raise ValueError("the file is empty")
     if re.match(r'\s*\{\s*("[^\r\n]|\}\s*\Z|"?\Z)', text):
         return _from_json(path, parse_json(text), pattern, declared)
-    if (line := RANK_LINE.fullmatch(first)) and len(line[1]) % 4 == 0:
+    line = RANK_LINE.fullmatch(first)
+    if line and len(line[1]) % 4 == 0:
         return _from_ranks(text, pattern)
     if first.startswith("#version") or [len(part) for part in first.split()] == [1, 1]:
         return _from_pair(path, _json_beside(path, _partner(path, 0).name), text, pattern, declared)
@@ -202,6 +207,14 @@ def _from_file(path: Path, pattern: str | None, declared: Collection[str]) -> Mo
     raise ValueError(f"this is not {formats}: it starts {brief(first)}")
 
 # %% ../../nbs/internals/formats/loading.ipynb #e54da62d
+def _as_asked(model: Model, tokens: Collection[str], missing_bytes: str | None) -> Model:
+    if missing_bytes and (isinstance(model.alphabet, Pieces) or model.ordinary.keys() >= set(BYTE_TOKENS)):
+        warn_unused("missing_bytes", "this vocabulary lacks none")
+    elif missing_bytes:
+        model = replace(model, alphabet=Bytes(missing_bytes == "drop"))
+    return with_special_tokens(model, tokens, may_move=True) if tokens else model
+
+
 def _from_object(source: Any, pattern: str | None, declared: Collection[str], subfolder: str | None) -> Model:
     if subfolder is not None:
         warn_unused("subfolder", "the source is neither a folder nor a repository")
@@ -209,7 +222,7 @@ def _from_object(source: Any, pattern: str | None, declared: Collection[str], su
         source = model_of_object(source, lambda folder: _from_file(_locate(folder), pattern, declared))
     return _own_pattern(source, pattern)
 
-
+# %% ../../nbs/internals/formats/loading.ipynb #72b7c67a
 def load_model(
     source: Any,
     pattern: str | None = None,
@@ -220,7 +233,8 @@ def load_model(
     "The model of any source. A `pattern` of None means that none is given."
     if missing_bytes not in (None, "error", "drop"):
         raise ValueError(f"missing_bytes must be 'error' or 'drop', not {brief(missing_bytes)}")
-    pattern, declared = checked_pattern(pattern), checked_special_tokens(special_tokens)
+    pattern = checked_pattern(pattern)
+    declared = checked_special_tokens(special_tokens)
     tokens = special_tokens if isinstance(special_tokens, Mapping) else declared
     options = pattern, [*tokens.items()] if isinstance(tokens, Mapping) else tokens, missing_bytes
 
@@ -244,17 +258,10 @@ def load_model(
     return remembered(lambda: _files_with(path, True), options, load)
 
 
-def _as_asked(model: Model, tokens: Collection[str], missing_bytes: str | None) -> Model:
-    if missing_bytes and (isinstance(model.alphabet, Pieces) or model.ordinary.keys() >= set(BYTE_TOKENS)):
-        warn_unused("missing_bytes", "this vocabulary lacks none")
-    elif missing_bytes:
-        model = replace(model, alphabet=Bytes(missing_bytes == "drop"))
-    return with_special_tokens(model, tokens, may_move=True) if tokens else model
-
-
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     "Write `model` in our own format. If that fails, a file already at `path` stays whole."
-    if len(content := write_model(model)) > MAX_MODEL_BYTES:
+    content = write_model(model)
+    if len(content) > MAX_MODEL_BYTES:
         limit = f"{len(content):,} bytes, and the limit for loading one is {MAX_MODEL_BYTES:,}"
         raise ValueError(f"the file would have {limit}; truncate the vocabulary first")
     with atomic_write(path) as file:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import lru_cache
 from hashlib import sha256
-from typing import Any, cast
+from typing import Any
 
 from .._basics.fields import brief, check_version, checked, field_of, id_table, text_list
 from .._basics.messages import warn_caller
@@ -23,13 +23,14 @@ from .._model.model import Model, Template
 from .._text.added_tokens import RULES, AddedToken
 from .._text.dialects import with_sets_spelled_out
 from .._text.normalizing import Normalizer
-from .._text.patterns import regex_of
+from .._text.regexes import regex_of
 from .._text.spelling import from_readable, to_readable
 from .._text.splitting import Split, of_characters
 from ..stages.counting import Pair
 
 # %% ../../nbs/internals/formats/native.ipynb #70d9bb2d
-FORMAT, VERSION = "bpe_nb model", 3
+FORMAT = "bpe_nb model"
+VERSION = 3
 _json = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -71,15 +72,19 @@ def _newer_fields(model: Model) -> dict[str, str]:
     tables = {"alphabet": alphabet, "settings": json.loads(json.dumps(model.settings, sort_keys=True))}
     return {name: _table(table.items()) for name, table in tables.items() if table}
 
-
+# %% ../../nbs/internals/formats/native.ipynb #075ef2c9
 def write_model(model: Model) -> bytes:
     "The content of `model`'s file."
     renamed = {id_ for text, id_ in model.added_ids.items() if model.vocab[id_] != text.encode()}
-    named, newer = set(model.added_ids.values()) - renamed, _newer_fields(model)
+    named = set(model.added_ids.values()) - renamed
+    newer = _newer_fields(model)
     spelled = {token: _json(to_readable(token)) for token in model.vocab.values()}
+    version = 2 if newer or renamed else 1
+    if model.splits[-1].spelled:
+        version = 3
     parts = {
         "format": _json(FORMAT),
-        "version": _json(3 if model.splits[-1].spelled else 2 if newer or renamed else 1),
+        "version": _json(version),
         "pattern": json.dumps(model.pattern),
         "special_tokens": _table(model.special_tokens.items()),
         "added_tokens": _table((token.text, token.id) for token in model.added_tokens if not token.special),
@@ -93,11 +98,10 @@ def write_model(model: Model) -> bytes:
         ),
         "merges": _rows("[]", (f"[{spelled[left]}, {spelled[right]}]" for left, right in model.merges)),
     }
-    return ("{\n" + ",\n".join(f'  "{name}": {part}' for name, part in parts.items()) + "\n}\n").encode(
-        errors="replace"
-    )
+    body = ",\n".join(f'  "{name}": {part}' for name, part in parts.items())
+    return ("{\n" + body + "\n}\n").encode(errors="replace")
 
-
+# %% ../../nbs/internals/formats/native.ipynb #ff30b8ed
 def fingerprint(model: Model) -> str:
     return sha256(write_model(model)).hexdigest()
 
@@ -107,10 +111,27 @@ def is_fingerprint(found: str, model: Model) -> bool:
     changes: list[dict[str, Any]] = [{}, {"settings": {}}, {"settings": {}, "template": Template()}]
     return any(found == fingerprint(replace(model, **change) if change else model) for change in changes)
 
-# %% ../../nbs/internals/formats/native.ipynb #ff30b8ed
+# %% ../../nbs/internals/formats/native.ipynb #19e50891
 def _refuse_unknown(holder: dict[str, Any], known: Iterable[str]) -> None:
-    if unknown := holder.keys() - known:
+    unknown = holder.keys() - known
+    if unknown:
         raise ValueError(f"the field {brief(min(unknown))} is not part of the model format")
+
+
+def _read_normalizer(steps: dict[str, Any], has_characters: bool) -> Normalizer:
+    prefix = steps.get("prefix_space")
+    if not (has_characters and isinstance(prefix, str)):
+        prefix = field_of(steps, "prefix_space", bool, False)
+    marks_spaces = field_of(steps, "marks_spaces", bool, False)
+    trims = field_of(steps, "trims", bool, False)
+    if marks_spaces != has_characters or (not marks_spaces and steps.keys() & {"trims", "charsmap"}):
+        raise ValueError("marks_spaces, trims and charsmap go with an alphabet of characters")
+    form: Any = checked(steps["normal_form"], str, "normal_form") if "normal_form" in steps else None
+    charsmap = b64decode(field_of(steps, "charsmap", str, ""))
+    return Normalizer(form, prefix, marks_spaces, trims, charsmap)
+
+# %% ../../nbs/internals/formats/native.ipynb #9586ec72
+_NORMALIZER_FIELDS = ("normal_form", "prefix_space", "marks_spaces", "trims", "charsmap")
 
 
 def model_of_fields(
@@ -124,53 +145,26 @@ def model_of_fields(
     alphabet: Alphabet = Bytes(),  # noqa: B008
     settings: Mapping[str, Any] | None = None,
 ) -> Model:
-    switches = ("whole_words", "pin", "marks_spaces", "trims")
     _refuse_unknown(
-        steps,
-        [
-            *switches,
-            "template",
-            "splits",
-            "byte_splits",
-            "normal_form",
-            "prefix_space",
-            "charsmap",
-            *_RULE_NAMES,
-        ],
+        steps, ["whole_words", "pin", "template", "splits", "byte_splits", *_NORMALIZER_FIELDS, *_RULE_NAMES]
     )
-    flags = {name: field_of(steps, name, bool, False) for name in switches}
-    prefix = field_of(
-        steps,
-        "prefix_space",
-        str if isinstance(alphabet, Pieces) and isinstance(steps.get("prefix_space"), str) else bool,
-        False,
-    )
-    if flags["marks_spaces"] != isinstance(alphabet, Pieces) or (
-        not flags["marks_spaces"] and steps.keys() & {"trims", "charsmap"}
-    ):
-        raise ValueError("marks_spaces, trims and charsmap go with an alphabet of characters")
+    whole_words = field_of(steps, "whole_words", bool, False)
+    is_pinned = field_of(steps, "pin", bool, False)
+    normalizer = _read_normalizer(steps, isinstance(alphabet, Pieces))
     lists = {name: text_list(steps.get(name, []), name) for name in ("splits", "byte_splits", *_RULE_NAMES)}
     template = [
         text_list(side, "template") for side in checked(steps.get("template", [[], []]), list, "template")
     ]
     if len(template) != 2:
         raise ValueError("a template is two lists: the tokens before a text, and those after it")
-    form: Any = checked(steps["normal_form"], str, "normal_form") if "normal_form" in steps else None
     ruled = [set(lists[name]) for name in _RULE_NAMES]
     tokens = tuple(
         AddedToken(text, id_, is_special, *(text in texts for texts in ruled))
         for is_special, table in [(True, special), (False, added)]
         for text, id_ in table.items()
     )
-    splits = (*(Split(source, pinned=True) for source in lists["splits"]), Split(pattern, flags["pin"]))
+    splits = (*(Split(source, pinned=True) for source in lists["splits"]), Split(pattern, is_pinned))
     splits += tuple(Split(source, spelled=True) for source in lists["byte_splits"])
-    normalizer = Normalizer(
-        form,
-        cast(bool | str, prefix),
-        flags["marks_spaces"],
-        flags["trims"],
-        b64decode(field_of(steps, "charsmap", str, "")),
-    )
     return Model(
         vocab,
         merges,
@@ -178,7 +172,7 @@ def model_of_fields(
         tokens,
         splits,
         alphabet,
-        flags["whole_words"],
+        whole_words,
         Template(*template),
         superwords,
         settings or {},
@@ -226,7 +220,8 @@ def _optional_pattern(holder: dict[str, Any], name: str) -> str | None:
 
 
 def _read_alphabet(saved: dict[str, Any]) -> Alphabet:
-    if (kind := field_of(saved, "kind", str, "bytes")) not in ("bytes", "characters"):
+    kind = field_of(saved, "kind", str, "bytes")
+    if kind not in ("bytes", "characters"):
         raise ValueError(f"the alphabet {brief(kind)} is neither 'bytes' nor 'characters'")
     _refuse_unknown(saved, ["kind", "drops"] if kind == "bytes" else ["kind", "byte_ids", "unknown", "fuses"])
     if kind == "bytes":
@@ -245,20 +240,19 @@ def _warn_of_sets(pattern: str) -> None:
         "to read them as sets, as tiktoken does, train or load the tokenizer again with that pattern"
     )
 
-
+# %% ../../nbs/internals/formats/native.ipynb #42cb24de
 def read_model(saved: dict[str, Any]) -> Model:
     "The model in a parsed file."
     check_version(saved, VERSION)
     is_newer = saved["version"] > 1
-    _refuse_unknown(saved, _FIELDS + ("alphabet", "settings") * is_newer)
-    special, added = (
-        {
-            text: checked(id_, int, f"the id of {brief(text)}")
-            for text, id_ in field_of(saved, "special_tokens", dict).items()
-        },
-        id_table(field_of(saved, "added_tokens", dict, {})),
-    )
+    _refuse_unknown(saved, (*_FIELDS, "alphabet", "settings") if is_newer else _FIELDS)
+    special = {
+        text: checked(id_, int, f"the id of {brief(text)}")
+        for text, id_ in field_of(saved, "special_tokens", dict).items()
+    }
+    added = id_table(field_of(saved, "added_tokens", dict, {}))
     stage = field_of(saved, "superwords", dict, {})
+    settings = field_of(saved, "settings", dict, {})
     model = model_of_fields(
         _read_vocab(field_of(saved, "vocab", dict), [*special.items(), *added.items()], is_newer),
         tuple(map(_read_merge, field_of(saved, "merges", list))),
@@ -268,7 +262,7 @@ def read_model(saved: dict[str, Any]) -> Model:
         field_of(saved, "quirks", dict, {}),
         (field_of(stage, "word_merges", int), _optional_pattern(stage, "word_pattern")) if stage else None,
         _read_alphabet(field_of(saved, "alphabet", dict, {})),
-        settings := field_of(saved, "settings", dict, {}),
+        settings,
     )
     checked_settings(settings, model)
     for split in model.splits:

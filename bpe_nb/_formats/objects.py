@@ -27,7 +27,7 @@ from .steps import pinned_splits
 from .._model.model import Model
 from .._text.added_tokens import AddedToken
 from .._text.dialects import our_pattern
-from .._text.patterns import NAMED
+from .._text.regexes import NAMED
 
 # %% ../../nbs/internals/formats/objects.ipynb #5f1ff508
 def model_of_encoding(encoding: Any) -> Model:
@@ -77,7 +77,8 @@ def is_openai_name(source: str) -> bool:
 def files_that_define(name: str) -> list[Path]:
     "The source files of tiktoken that settle what one of OpenAI's names stands for, hashes and all."
     spec = find_spec("tiktoken") if _OPENAI_NAME.fullmatch(name) else None
-    if not (origin := spec and spec.origin):
+    origin = spec and spec.origin
+    if not origin:
         return []
     return [Path(origin).with_name("model.py"), *sorted(Path(origin).parents[1].glob("tiktoken_ext/*.py"))]
 
@@ -86,7 +87,8 @@ def encoding_named(name: str) -> Any:
     tiktoken = import_extra(
         "tiktoken", f"{name} is not a local path, and fetching it", "tiktoken", "tiktoken"
     )
-    if name not in (known := tiktoken.list_encoding_names()):
+    known = tiktoken.list_encoding_names()
+    if name not in known:
         try:
             name = tiktoken.encoding_name_for_model(name)
         except KeyError:

@@ -25,7 +25,8 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
 
 
 def read_message(data: bytes) -> Message:
-    message, at = Message(), 0
+    message = Message()
+    at = 0
     while at < len(data):
         key, at = _varint(data, at)
         if key & 7 not in (0, 1, 2, 5) or key < 8:

@@ -28,7 +28,8 @@ from .._model.alphabets import Pieces
 from .._model.model import Model, Template, declared, with_merge_ids
 from .._model.words import Packed
 from .._text.dialects import translate
-from .._text.patterns import NAMED, may_cut, regex_of
+from .._text.patterns import may_cut
+from .._text.regexes import NAMED, regex_of
 from .._text.splitting import Split
 from ..stages.text import BYTE_TOKENS
 
@@ -42,7 +43,8 @@ def read_ranks(text: str) -> dict[bytes, int]:
     taken: set[int] = set()
     for number, line in enumerate(text.splitlines(), 1):
         token = None
-        if found := RANK_LINE.fullmatch(line):
+        found = RANK_LINE.fullmatch(line)
+        if found:
             with suppress(ValueError):
                 token = b"" if found[1] == "=" else b64decode(found[1], validate=True)
         elif not line.strip():
@@ -51,7 +53,8 @@ def read_ranks(text: str) -> dict[bytes, int]:
             raise ValueError(f"line {number} is not a token in base64 and its rank: {brief(line)}")
         if token in ranks:
             raise ValueError(f"line {number} repeats the token {brief(token)}")
-        if (rank := int(found[2])) in taken:
+        rank = int(found[2])
+        if rank in taken:
             raise ValueError(f"line {number} has the duplicate id {rank}")
         ranks[token] = rank
         taken.add(rank)
@@ -67,7 +70,9 @@ def write_ranks(ranks: Mapping[bytes, int]) -> bytes:
 def last_merge(token: AnyStr, ranks: Mapping[AnyStr, int]) -> tuple[AnyStr, AnyStr] | None:
     "The two parts from which tiktoken's rule makes `token`, or None if it never does."
     n = n_parts = len(token)
-    ends, starts, rank_of = list(range(1, n + 2)), list(range(-1, n)), ranks.get
+    ends = list(range(1, n + 2))
+    starts = list(range(-1, n))
+    rank_of = ranks.get
     heap = [(rank, i, i + 2) for i in range(n - 1) if (rank := rank_of(token[i : i + 2])) is not None]
     heapify(heap)
     while n_parts > 2 and heap:
@@ -75,7 +80,10 @@ def last_merge(token: AnyStr, ranks: Mapping[AnyStr, int]) -> tuple[AnyStr, AnyS
         middle = ends[start]
         if not middle or ends[middle] != end:
             continue  # one of the two parts has changed since this join was noted
-        ends[start], ends[middle], starts[end], n_parts = end, 0, start, n_parts - 1
+        ends[start] = end
+        ends[middle] = 0
+        starts[end] = start
+        n_parts -= 1
         if start and (rank := rank_of(token[starts[start] : end])) is not None:
             heappush(heap, (rank, starts[start], end))
         if end < n and (rank := rank_of(token[start : ends[end]])) is not None:
@@ -95,14 +103,17 @@ def _merged_to_two(
     def joined(left: Any, right: Any) -> Any:
         wanted = left.astype(np.int64) << 32 | right
         order = wanted.argsort()  # In order, the search is several times as quick.
-        at, tokens = pairs.searchsorted(wanted[order]), np.empty_like(left)
+        at = pairs.searchsorted(wanted[order])
+        tokens = np.empty_like(left)
         tokens[order] = np.where(pairs[at] == wanted[order], made[at], made[-1])
         return tokens
 
     goes_on = np.ones(len(rows), bool)
     for width in range(rows.shape[1] - 1, 1, -1):
-        each, at = np.arange(len(rows)), found.argmin(axis=1)
-        best, is_before = found[each, at], np.arange(width) < at[:, None]
+        each = np.arange(len(rows))
+        at = found.argmin(axis=1)
+        best = found[each, at]
+        is_before = np.arange(width) < at[:, None]
         goes_on &= best < made[-1]
         rows = np.where(is_before, rows[:, :-1], rows[:, 1:])
         found = np.where(is_before[:, :-1], found[:, :-1], found[:, 1:])
@@ -112,15 +123,18 @@ def _merged_to_two(
             found[some, place[some]] = joined(rows[some, place[some]], rows[some, place[some] + 1])
     return rows[goes_on], np.flatnonzero(goes_on)
 
-
+# %% ../../nbs/internals/formats/ranks.ipynb #c5b6a73a
 def last_merges(tokens: Sequence[bytes]) -> NDArray[np.int64]:
     "For `tokens` in order of rank: the places of the two parts of each one's `last_merge`, or -1 twice."
-    ranks, packed = dict(zip(tokens, count())), Packed.of(tokens, ())
+    ranks = dict(zip(tokens, count()))
+    packed = Packed.of(tokens, ())
     sizes = np.diff(packed.ends, prepend=0)
     byte_ranks = np.array([ranks.get(byte, -1) for byte in BYTE_TOKENS], np.int32)
     longest = 32 if byte_ranks.min() >= 0 else 0
-    pairs, made = np.array([2**62]), np.array([len(tokens)], np.int32)
-    parts, of_two_bytes = np.full((len(tokens), 2), -1), np.full((256, 256), len(tokens), np.int32)
+    pairs = np.array([2**62])
+    made = np.array([len(tokens)], np.int32)
+    parts = np.full((len(tokens), 2), -1)
+    of_two_bytes = np.full((256, 256), len(tokens), np.int32)
     for size in range(2, longest + 1):
         these = np.flatnonzero(sizes == size).astype(np.int32)
         spelled = packed.data[packed.ends[these, None] + np.arange(-size, 0)]
@@ -131,9 +145,11 @@ def last_merges(tokens: Sequence[bytes]) -> NDArray[np.int64]:
         parts[these[numbers]] = rows
         pairs = np.append(pairs, rows[:, 0].astype(np.int64) << 32 | rows[:, 1])
         order = pairs.argsort(kind="stable")
-        pairs, made = pairs[order], np.append(made, these[numbers])[order]
+        pairs = pairs[order]
+        made = np.append(made, these[numbers])[order]
     for place in np.flatnonzero(sizes > max(longest, 1)).tolist():
-        if merge := last_merge(tokens[place], ranks):
+        merge = last_merge(tokens[place], ranks)
+        if merge:
             parts[place] = ranks[merge[0]], ranks[merge[1]]
     return parts
 
@@ -146,7 +162,8 @@ def model_of_ranks(
 ) -> Model:
     "The model that gives the ids that tiktoken gives with these ranks. `more` is for `Model`."
     tokens = sorted(ranks, key=ranks.__getitem__)
-    ids, parts = sorted(ranks.values()), last_merges(tokens)
+    ids = sorted(ranks.values())
+    parts = last_merges(tokens)
     made = np.flatnonzero(parts[:, 0] >= 0)
     whole_words = any(len(tokens[place]) > 1 for place in np.flatnonzero(parts[:, 0] < 0))
     vocab, added = declared(dict(zip(ids, tokens)), (), special_tokens)
@@ -159,7 +176,7 @@ class Known(NamedTuple):
 
     pattern: str
     special_tokens: Mapping[str, int]
-    frames: bool = False  # a text starts with <|begin_of_text|>, and ends with <|end_of_text|>
+    frames: bool = False  # its template and roles are Llama's: <|begin_of_text|> and <|end_of_text|>
 
 
 def _numbered(first_id: int, names: str, more: Iterable[str] = ()) -> dict[str, int]:
@@ -174,7 +191,8 @@ def _reserved(group: str, start: int, stop: int) -> str:
     return " ".join(f"{group}reserved_special_token_{n}" for n in range(start, stop))
 
 
-_TEXT, _VISION = "text_post_train_", "vision_"
+_TEXT = "text_post_train_"
+_VISION = "vision_"
 _LLAMA4 = f"""begin_of_text end_of_text fim_prefix fim_middle fim_suffix header_start header_end eom eot step
     {_reserved(_TEXT, 0, 6)} python_start python_end finetune_right_pad {_reserved(_TEXT, 8, 69)}
     image_start image_end {_reserved(_VISION, 0, 2)} tile_x_separator tile_y_separator
@@ -215,7 +233,8 @@ def published_model(ranks: Mapping[bytes, int], known: Known, pattern: str | Non
 
 def read_and_recognise(text: str) -> tuple[dict[bytes, int], Known | None]:
     "The ranks in a rank file, and what goes with them if they are those of a well-known one."
-    if known := _KNOWN.get(sha256(to_bytes(text)).hexdigest()):  # Then no line needs checking.
+    known = _KNOWN.get(sha256(to_bytes(text)).hexdigest())
+    if known:  # Then no line needs checking.
         fields = text.split()
         return dict(zip(map(a2b_base64, fields[0::2]), map(int, fields[1::2]))), known
     ranks = read_ranks(text)
@@ -252,14 +271,16 @@ def _never_a_word(token: bytes, pattern: str | None) -> bool:
 
 def check_joins(model: Model, ranks: Mapping[AnyStr, int], who: str) -> list[AnyStr]:
     "Raise unless joining by the sorted `ranks` does what the merges do. Returns what it cannot make."
-    unmade, latest = [], -1
+    unmade = []
+    latest = -1
     for token in (token for token in ranks if len(token) > 1):
-        if (pair := last_merge(token, ranks)) is None:
+        pair = last_merge(token, ranks)
+        if pair is None:
             unmade.append(token)
             continue
-        if (
-            merge := model.ranks.get((model.ordinary[to_bytes(pair[0])], model.ordinary[to_bytes(pair[1])]))
-        ) is None:
+        left, right = (model.ordinary[to_bytes(part)] for part in pair)
+        merge = model.ranks.get((left, right))
+        if merge is None:
             raise ValueError(f"{who} would join {brief(pair[0])} and {brief(pair[1])}, and no merge does")
         if merge[0] < latest:
             raise ValueError(f"{who} merges in the order of the ids, and {brief(token)} is out of that order")
@@ -297,7 +318,8 @@ def to_tiktoken(model: Model) -> "tiktoken.Encoding":
                 raise ValueError(
                     f"tiktoken may find the special token {brief(shorter)} inside {brief(longer)}"
                 )
-        pattern, ranks = _tiktoken_regex(model.pattern), checked_ranks(model)
+        pattern = _tiktoken_regex(model.pattern)
+        ranks = checked_ranks(model)
     except ValueError as error:
         raise ValueError(f"tiktoken would give other ids: {error}") from None
     return tiktoken.Encoding(

@@ -17,7 +17,7 @@ import regex
 
 from .._basics.cache import Tables, digest, prepared, tables_as_bytes
 from .._basics.limits import MAX_ID, MAX_MODEL_BYTES
-from .._basics.messages import HEARD, warn_caller
+from .._basics.messages import RECORDED_WARNINGS, warn_caller
 from .native import fingerprint
 from .._model.alphabets import Bytes, Pieces
 from .._model.model import Model, Template
@@ -97,12 +97,15 @@ def remembered(
 ) -> Model:
     "What `load` gives, which must depend only on these `files` and `options`. It may be known to be large."
     least = 1 if is_large else WORTH_KEEPING
-    if (key := _key(files(), options, least)) is None:
+    key = _key(files(), options, least)
+    if key is None:
         return load()
     loaded = list[Model]()
 
     def make() -> Tables:
-        (context := copy_context()).run(HEARD.set, heard := list[str]())
+        context = copy_context()
+        heard = list[str]()
+        context.run(RECORDED_WARNINGS.set, heard)
         loaded.append(context.run(load))
         is_small = is_large and loaded[0].merge_ids.nbytes < WORTH_KEEPING  # so not what the name promised
         if is_small or _key(files(), options, least) != key:

@@ -30,11 +30,12 @@ from ..stages.text import BYTE_TOKENS, to_text
 # %% ../../nbs/internals/formats/sentencepiece.ipynb #9af07d97
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 BYTE_PIECES = {f"<0x{byte:02X}>": token for byte, token in enumerate(BYTE_TOKENS)}
+# For each role: the numbers of the fields for its id and for its text, and its usual text.
 _ROLES = {
     "bos_token": (41, 46, "<s>"),
     "eos_token": (42, 47, "</s>"),
     "pad_token": (43, 48, "<pad>"),
-}  # fields
+}
 
 
 class Piece(NamedTuple):
@@ -45,22 +46,18 @@ class Piece(NamedTuple):
 
 def is_sentencepiece(data: bytes) -> bool:
     "Whether `data` starts with a piece, and that with its text."
-    n_piece, n_text = (data + bytes(4))[1:4:2]
-    return data[:3:2] == b"\n\n" and (
-        n_piece == n_text + 2 or data[4 + n_text : 5 + n_text] in (b"\x15", b"\x18")
-    )
+    piece_tag, n_piece, text_tag, n_text = data[:4].ljust(4, b"\0")
+    next_tag = data[4 + n_text : 5 + n_text]  # that of the score or of the type, if the piece has one
+    return piece_tag == text_tag == 0x0A and (n_piece == n_text + 2 or next_tag in (b"\x15", b"\x18"))
 
 
 def _piece(data: bytes) -> Piece:
     message = read_message(data)
-    text, score, kind = last_of(message, 1, b""), last_of(message, 2, bytes(4)), last_of(message, 3, NORMAL)
-    if (
-        not text
-        or b"\0" in text
-        or to_text(text).encode() != text
-        or len(score) != 4
-        or not NORMAL <= kind <= BYTE
-    ):
+    text = last_of(message, 1, b"")
+    score = last_of(message, 2, bytes(4))
+    kind = last_of(message, 3, NORMAL)
+    is_text = text and b"\0" not in text and to_text(text).encode() == text
+    if not is_text or len(score) != 4 or not NORMAL <= kind <= BYTE:
         raise ValueError(f"the file is damaged at the piece {brief(text)}")
     if kind == UNUSED or (kind in (NORMAL, USER_DEFINED) and b" " in text):
         raise unsupported(f"the piece {brief(text)}, which is marked unused or holds a plain space,")
@@ -69,24 +66,28 @@ def _piece(data: bytes) -> Piece:
 # %% ../../nbs/internals/formats/sentencepiece.ipynb #f1c2604f
 def _merges(pieces: Iterable[Piece]) -> list[Pair]:
     scores = {piece.text.replace(SPACE_MARK, " "): piece.score for piece in pieces if piece.kind == NORMAL}
-    if lacking := set("".join(scores)) - scores.keys():
+    lacking = set("".join(scores)) - scores.keys()
+    if lacking:
         raise unsupported(f"a piece with the character {brief(min(lacking))}, which is not a piece itself,")
     keys = {text: (-score, -copysign(1, score)) for text, score in scores.items() if len(text) > 1}
     order = sorted(keys, key=lambda text: (keys[text], -len(text)))
     ranks = dict.fromkeys(scores, -1) | {text: rank for rank, text in enumerate(order)}
-    if tied := [b for a, b in pairwise(order) if keys[a] == keys[b] and (a + b).strip(" ")]:
+    tied = [b for a, b in pairwise(order) if keys[a] == keys[b] and (a + b).strip(" ")]
+    if tied:
         warn_caller(
             f"{len(tied):,} pieces, such as {brief(tied[0])}, tie with another's score; "
             "where two of them compete, the ids may not be sentencepiece's"
         )
-    return [(pair[0].encode(), pair[1].encode()) for text in order if (pair := last_merge(text, ranks))]
+    pairs = filter(None, (last_merge(text, ranks) for text in order))
+    return [(left.encode(), right.encode()) for left, right in pairs]
 
 # %% ../../nbs/internals/formats/sentencepiece.ipynb #39cc2374
 def _checked_specs(top: Message) -> tuple[Message, Message]:
     if not {2, 3} <= top.keys():
         raise ValueError("the SentencePiece model is cut short: no settings follow its pieces")
     trainer, normalizer, reverse = (read_message(b"".join(values_of(top, n, bytes))) for n in (2, 3, 5))
-    if (kind := last_of(trainer, 3, 1)) != 2:
+    kind = last_of(trainer, 3, 1)
+    if kind != 2:
         name = {1: "Unigram", 3: "word", 4: "character"}.get(kind, "unknown")
         raise ValueError(f"SentencePiece's {name} model is not supported: only BPE is")
     refused = {
@@ -94,25 +95,24 @@ def _checked_specs(top: Message) -> tuple[Message, Message]:
         "escape_whitespaces=false": not last_of(normalizer, 5, 1),
         "a denormalizer": last_of(reverse, 2, b""),
     }
-    for name in filter(refused.get, refused):
-        raise unsupported(name)
+    for name, is_present in refused.items():
+        if is_present:
+            raise unsupported(name)
     if last_of(trainer, 44, " ⁇ ".encode()) != " ⁇ ".encode():
         warn_caller("the file's unk_surface is not used: an unknown token decodes as ' ⁇ '")
     return trainer, normalizer
 
-
+# %% ../../nbs/internals/formats/sentencepiece.ipynb #f9e5177c
 def read_sentencepiece(data: bytes) -> Model:
     "The model in the content of a .model file."
-    trainer, spec = _checked_specs(top := read_message(data))
+    top = read_message(data)
+    trainer, spec = _checked_specs(top)
     pieces = list(map(_piece, values_of(top, 1, bytes)))
     ids = {piece.text: i for i, piece in enumerate(pieces)}
     unknown = [piece.text for piece in pieces if piece.kind == UNKNOWN]
     in_bytes = {piece.text for piece in pieces if piece.kind == BYTE}
-    if (
-        len(ids) < len(pieces)
-        or len(unknown) != 1
-        or in_bytes != (BYTE_PIECES.keys() if last_of(trainer, 35, 0) else set())
-    ):
+    expected_bytes = BYTE_PIECES.keys() if last_of(trainer, 35, 0) else set()  # 35 is byte_fallback.
+    if len(ids) < len(pieces) or len(unknown) != 1 or in_bytes != expected_bytes:
         raise ValueError("the file is damaged: a piece is repeated, or its unknown or byte pieces are amiss")
     texts = [
         text if kind in (UNKNOWN, CONTROL) else text.replace(SPACE_MARK, " ") for text, _, kind in pieces
@@ -127,7 +127,8 @@ def read_sentencepiece(data: bytes) -> Model:
     }
     roles = {role: text for role, text in named.items() if text in ids and pieces[ids[text]].kind == CONTROL}
     alphabet = Pieces(tuple(ids[text] for text in BYTE_PIECES if in_bytes), ids[unknown[0]])
-    prefix, trims = bool(last_of(spec, 3, 1)) and "always", bool(last_of(spec, 4, 1))
+    prefix: bool | str = "always" if last_of(spec, 3, 1) else False
+    trims = bool(last_of(spec, 4, 1))
     return Model(
         {i: BYTE_PIECES[text] if text in in_bytes else text.encode() for i, text in enumerate(texts)},
         _merges(pieces),
@@ -141,7 +142,8 @@ def read_sentencepiece(data: bytes) -> Model:
 
 # %% ../../nbs/internals/formats/sentencepiece.ipynb #19f99d27
 def _refuse_other_steps(model: Model) -> Pieces:
-    if not isinstance(alphabet := model.alphabet, Pieces):
+    alphabet = model.alphabet
+    if not isinstance(alphabet, Pieces):
         raise ValueError("the tokenizer is byte-level; train one with `alphabet='characters'`")
     usual = [
         AddedToken(token.text, token.id, token.special, not token.special) for token in model.added_tokens
@@ -162,16 +164,15 @@ def _refuse_other_steps(model: Model) -> Pieces:
         ),
         "has gaps in its ids or byte tokens": len(model.vocab) <= model.max_id or -1 in alphabet.byte_ids,
     }
-    for habit in filter(habits.get, habits):
-        raise ValueError(f'the tokenizer {habit}, which only the format "huggingface" can hold')
+    for habit, is_present in habits.items():
+        if is_present:
+            raise ValueError(f'the tokenizer {habit}, which only the format "huggingface" can hold')
     return alphabet
 
-
+# %% ../../nbs/internals/formats/sentencepiece.ipynb #02679354
 def _pieces(model: Model) -> list[Piece]:
-    alphabet, ranks = (
-        _refuse_other_steps(model),
-        {made: rank for rank, made in sorted(model.ranks.values(), reverse=True)},
-    )
+    alphabet = _refuse_other_steps(model)
+    ranks = {made: rank for rank, made in sorted(model.ranks.values(), reverse=True)}
     order = sorted(model.ordinary.values(), key=lambda i: ranks.get(i, len(model.merges) + i))
     check_joins(model, {model.vocab[i].decode(): place for place, i in enumerate(order)}, "sentencepiece")
     pieces = {
@@ -189,19 +190,22 @@ def _pieces(model: Model) -> list[Piece]:
             raise ValueError(f"the token {brief(text)} is repeated, too long or holds a NUL")
     return [pieces[i] for i in sorted(pieces)]
 
-
+# %% ../../nbs/internals/formats/sentencepiece.ipynb #3853397d
 def write_sentencepiece(model: Model) -> bytes:
     "The content of `model`'s .model file."
-    pieces, normalizer = _pieces(model), model.normalizer
+    pieces = _pieces(model)
+    normalizer = model.normalizer
     unknown = [piece.kind for piece in pieces].index(UNKNOWN)
     trainer: list[tuple[int, Any]] = [(3, 2), (4, len(pieces)), (35, bool(model.alphabet.byte_ids))]
     trainer += [(40, unknown), (45, pieces[unknown].text.encode())]
     for role, (id_field, text_field, _) in _ROLES.items():
-        if (text := model.settings.get(role)) and pieces[model.added_ids[text]].kind != CONTROL:
+        text = model.settings.get(role)
+        if text and pieces[model.added_ids[text]].kind != CONTROL:
             warn_caller(f"sentencepiece will see no {role}, since {brief(text)} is not a control piece")
-        trainer += (
-            [(id_field, model.added_ids[text]), (text_field, text.encode())] if text else [(id_field, -1)]
-        )
+        if text:
+            trainer += [(id_field, model.added_ids[text]), (text_field, text.encode())]
+        else:
+            trainer.append((id_field, -1))
     if model.template.after:
         warn_caller(
             "the format sentencepiece has no place for the tokens that the template adds after a text"

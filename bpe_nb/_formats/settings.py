@@ -9,7 +9,7 @@ __all__ = ['CONFIG', 'JINJA', 'TEMPLATES', 'BESIDE', 'json_in', 'config_in', 'wa
 # %% ../../nbs/internals/formats/settings.ipynb #ef4576be
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +25,9 @@ from .._model.model import Model, Template
 from .._text.splitting import Split
 
 # %% ../../nbs/internals/formats/settings.ipynb #e92b2154
-CONFIG, JINJA, TEMPLATES = "tokenizer_config.json", "chat_template.jinja", "additional_chat_templates"
+CONFIG = "tokenizer_config.json"
+JINJA = "chat_template.jinja"
+TEMPLATES = "additional_chat_templates"
 BESIDE = (CONFIG, "special_tokens_map.json", "added_tokens.json", JINJA, "chat_template.json", "config.json")
 
 
@@ -44,7 +46,8 @@ def config_in(folder: Path) -> Json:
     if "chat_template" not in config:
         config["chat_template"] = json_in(folder, "chat_template.json").get("chat_template")
     paths = {path.stem: path for path in sorted(folder.glob(f"{TEMPLATES}/*.jinja"))}
-    if paths := ({"default": folder / JINJA} if (folder / JINJA).is_file() else {}) | paths:
+    paths = ({"default": folder / JINJA} if (folder / JINJA).is_file() else {}) | paths
+    if paths:
         config["chat_template"] = {
             name: read_whole_text(path).replace("\r\n", "\n") for name, path in paths.items()
         }
@@ -101,77 +104,100 @@ def warn_if_renumbered(folder: Path) -> None:
 def named_tokens(config: Json) -> Iterator[Json]:
     "An entry for each token that has a role."
     for key, value in config.items():
-        if key.endswith(("_token", "_special_tokens")):
-            several = list(value.values()) if isinstance(value, dict) and "content" not in value else value
-            for entry in several if isinstance(several, list) else [value]:
-                if isinstance(entry, dict) or (entry and isinstance(entry, str)):
-                    yield {"content": entry} if isinstance(entry, str) else entry
+        if not key.endswith(("_token", "_special_tokens")):
+            continue
+        if isinstance(value, dict) and "content" not in value:
+            value = list(value.values())
+        for entry in value if isinstance(value, list) else [value]:
+            if isinstance(entry, dict):
+                yield entry
+            elif entry and isinstance(entry, str):
+                yield {"content": entry}
 
 
-def _with_tokens(model: Model, config: Json, is_json: bool = True) -> Model:
-    entries, vocab = {token.text: added_entry(token) for token in model.added_tokens}, dict(model.vocab)
+def _listed_tokens(config: Json) -> list[Json]:
+    "An entry for each token in added_tokens_decoder, in order of id."
     listed = field_of(config, "added_tokens_decoder", dict, {})
-    if wrong := [key for key in listed if not key.isdecimal()]:
+    wrong = [key for key in listed if not key.isdecimal()]
+    if wrong:
         raise ValueError(f"{brief(wrong[0])} in added_tokens_decoder is not an id")
-    given = [
+    return [
         checked(listed[key], dict, "an added token") | {"id": int(key)} for key in sorted(listed, key=int)
     ]
+
+# %% ../../nbs/internals/formats/settings.ipynb #c63d05db
+def _id_for(entry: Json, model: Model, vocab: Mapping[int, bytes]) -> int:
+    text = entry["content"]
+    spelling = model.normalizer.spelling(text)
+    if model.normalizer.prefix_space == "prepend":
+        spelling = spelling.removeprefix(b" ")
+    known = model.ordinary.get(spelling)
+    id_ = max(vocab) + 1 if known is None or " " in text else known
+    if entry.get("id", id_) != id_:
+        warn_caller(
+            f"{CONFIG} lists {brief(text)} with id {entry['id']}, "
+            f"but transformers gives it {id_}, and so do we"
+        )
+    return id_
+
+# %% ../../nbs/internals/formats/settings.ipynb #e67643fd
+def _fixed_ids(model: Model, listed: list[Json], roles: Container[str], is_raw: bool) -> set[int]:
+    own = [
+        token
+        for token in model.added_tokens
+        if is_user_defined(model, token) or (is_raw and token.normalized)
+    ]
+    made_special = {entry["id"] for entry in listed if entry.get("special")}
+    return {token.id for token in own if token.text not in roles} - made_special
+
+# %% ../../nbs/internals/formats/settings.ipynb #4883a5bc
+def _with_tokens(model: Model, config: Json, is_json: bool = True) -> Model:
+    entries = {token.text: added_entry(token) for token in model.added_tokens}
+    vocab = dict(model.vocab)
+    listed = _listed_tokens(config)
     roles = {field_of(entry, "content", str): entry for entry in named_tokens(config)}
     is_raw = model.normalizer.marks_spaces and not is_json
-    own = (t for t in model.added_tokens if is_user_defined(model, t) or (is_raw and t.normalized))
-    made_special = {entry["id"] for entry in given if entry.get("special")}
-    fixed = {token.id for token in own if token.text not in roles} - made_special
-    for entry in [*given, *(entry for text, entry in roles.items() if text not in entries)]:
-        if not (text := field_of(entry, "content", str)) or entry.get("id") in fixed:
+    fixed = _fixed_ids(model, listed, roles, is_raw)
+
+    for entry in [*listed, *(entry for text, entry in roles.items() if text not in entries)]:
+        text = field_of(entry, "content", str)
+        if not text or entry.get("id") in fixed:
             continue
         if text not in entries:
-            known = model.ordinary.get(
-                model.normalizer.spelling(text).removeprefix(
-                    b" " * (model.normalizer.prefix_space == "prepend")
-                )
-            )
-            id_ = max(vocab) + 1 if known is None or " " in text else known
-            if entry.get("id", id_) != id_:
-                warn_caller(
-                    f"{CONFIG} lists {brief(text)} with id {entry['id']}, "
-                    f"but transformers gives it {id_}, and so do we"
-                )
-            entries[text] = (
-                {"id": id_, "special": text in roles, "normalized": text not in roles} | entry | {"id": id_}
-            )
+            id_ = _id_for(entry, model, vocab)
+            defaults = {"special": text in roles, "normalized": text not in roles}
+            entries[text] = defaults | entry | {"id": id_}
             vocab.setdefault(id_, text.encode())
         elif "id" in entry:
             entries[text] |= entry | {"id": entries[text]["id"]}
-    entries |= {
-        text: entries[text] | {"special": True}
-        for text in roles
-        if text in entries and entries[text]["id"] not in fixed
-    }
+
     was_own = {token.id for token in model.added_tokens if is_user_defined(model, token)}
-    for entry in entries.values():
+    for text, entry in entries.items():
+        if entry["id"] not in fixed and text in roles:
+            entry["special"] = True
         if entry["id"] not in fixed and (is_raw or entry["id"] in was_own):
             entry["normalized"] = False
-    rewrites = model.normalizer.form or model.normalizer.marks_spaces
-    added = read_added_tokens(entries, {text: entry["id"] for text, entry in entries.items()}, rewrites)
+
     normalizer = model.normalizer
-    if normalizer.prefix_space == "always" and any(
-        token.normalized and token.id not in fixed for token in added
-    ):
+    ids = {text: entry["id"] for text, entry in entries.items()}
+    added = read_added_tokens(entries, ids, rewrites=normalizer.form or normalizer.marks_spaces)
+    has_normalized = any(token.normalized and token.id not in fixed for token in added)
+    if normalizer.prefix_space == "always" and has_normalized:
         if fixed:
             raise unsupported("a normalized added token beside user-defined pieces")
         normalizer = replace(normalizer, prefix_space="prepend")
-    return (
-        model
-        if set(added) == set(model.added_tokens)
-        else replace(model, vocab=vocab, added_tokens=added, normalizer=normalizer)
-    )
+    if set(added) == set(model.added_tokens):
+        return model
+    return replace(model, vocab=vocab, added_tokens=added, normalizer=normalizer)
 
 # %% ../../nbs/internals/formats/settings.ipynb #955825c6
 _GENERIC = ("pretrained", "tokenizersbackend")
 
 
 def _prefix_space(model: Model, config: Json, is_json: bool) -> bool | str:
-    own, wanted, family = model.normalizer.prefix_space, config.get("add_prefix_space"), _family(config)
+    own = model.normalizer.prefix_space
+    wanted = config.get("add_prefix_space")
+    family = _family(config)
     if isinstance(wanted, bool) and wanted != bool(own):
         can_change = not wanted or model.splits in ((Split("gpt2"),), (Split(None),))
         if can_change and family not in _GENERIC:
@@ -188,12 +214,14 @@ def _prefix_space(model: Model, config: Json, is_json: bool) -> bool | str:
 
 # %% ../../nbs/internals/formats/settings.ipynb #9e27a7f3
 def _with_steps(model: Model, config: Json, has_frames: bool) -> Model:
-    changes, prefix = Json(), _prefix_space(model, config, has_frames)
+    changes = Json()
+    prefix = _prefix_space(model, config, has_frames)
     if prefix != model.normalizer.prefix_space:
         changes["normalizer"] = replace(model.normalizer, prefix_space=prefix)
     sides = list(model.template)
     for side, role in enumerate(("bos_token", "eos_token")):
-        if isinstance(wanted := config.get(f"add_{role}"), bool) and wanted != bool(sides[side]):
+        wanted = config.get(f"add_{role}")
+        if isinstance(wanted, bool) and wanted != bool(sides[side]):
             if has_frames and not sides[side]:
                 warn_caller(
                     f"add_{role} in {CONFIG} is not used: as in transformers 5, tokenizer.json decides"
@@ -234,10 +262,12 @@ def _carried(config: Json) -> Json:
     }
     if isinstance(kept.get("extra_special_tokens"), list):
         kept["additional_special_tokens"] = kept.pop("extra_special_tokens")
-    if isinstance(templates := kept.get("chat_template"), dict):
+    templates = kept.get("chat_template")
+    if isinstance(templates, dict):
         listed = [{"name": name, "template": text} for name, text in templates.items()]
         kept["chat_template"] = templates["default"] if list(templates) == ["default"] else listed
-    if isinstance(length := kept.get("model_max_length"), int | float) and length > 1e20:
+    length = kept.get("model_max_length")
+    if isinstance(length, int | float) and length > 1e20:
         del kept["model_max_length"]  # That is how transformers writes "no limit".
     return {
         key: value
@@ -245,12 +275,14 @@ def _carried(config: Json) -> Json:
         if not _NOT_CARRIED.fullmatch(key) and value not in (None, "", [], {}, _OURS.get(key))
     }
 
-
+# %% ../../nbs/internals/formats/settings.ipynb #7e0627ae
 def with_config(model: Model, config: Json, has_frames: bool) -> Model:
     "`model` as transformers would have it beside this config. With `has_frames`, its file has the template."
-    model = _with_tokens(model, config := _defaults(model, config) | config, has_frames)
+    config = _defaults(model, config) | config
+    model = _with_tokens(model, config, has_frames)
     inherited = {key: value for key, value in model.settings.items() if config.get(key, True) is not None}
-    if (settings := checked_settings(inherited | _carried(config), model)) != model.settings:
+    settings = checked_settings(inherited | _carried(config), model)
+    if settings != model.settings:
         model = replace(model, settings=settings)
     return _with_steps(model, config, has_frames)
 
@@ -266,18 +298,17 @@ def checked_settings(settings: Json, model: Model) -> Json:
     field_of(settings, "trimmed_offsets", dict, {})
     for name, frame in field_of(settings, "frames", dict, {}).items():
         items = [checked(item, list, "an item of a frame") for item in checked(frame, list, "a frame")]
-        if any(len(item) != 2 for item in items) or [text for text, _ in items].count(None) != {
-            "single": 1,
-            "pair": 2,
-        }.get(name):
+        n_texts = {"single": 1, "pair": 2}.get(name)
+        if any(len(item) != 2 for item in items) or [text for text, _ in items].count(None) != n_texts:
             raise ValueError(f"the frame {brief(name)} is damaged")
         texts += [checked(text, str, "a token in a frame") for text, _ in items if text is not None]
-    for text in (text for text in texts if text and text not in model.added_ids):
-        raise ValueError(
-            f"{brief(text)} cannot have a role: it is not a special token; `extended` can add it"
-        )
-    for token in (token for token in model.added_tokens if is_user_defined(model, token)):
-        if token.text in texts:
+    for text in texts:
+        if text and text not in model.added_ids:
+            raise ValueError(
+                f"{brief(text)} cannot have a role: it is not a special token; `extended` can add it"
+            )
+    for token in model.added_tokens:
+        if is_user_defined(model, token) and token.text in texts:
             raise ValueError(
                 f"{brief(token.text)} cannot have a role: it is a user-defined piece; "
                 "`load(..., special_tokens=...)` can make it special"

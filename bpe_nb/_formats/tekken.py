@@ -34,16 +34,19 @@ def _in_order(entries: list[Any], name: str) -> Iterator[str]:
             raise ValueError(f"the file is damaged: entry {rank} of a list has the rank {entry['rank']}")
         yield field_of(entry, name, str)
 
-
+# %% ../../nbs/internals/formats/tekken.ipynb #c184e65c
 def read_tekken(document: Json) -> Model:
     "The model in a parsed tekken.json."
-    config, entries = field_of(document, "config", dict), field_of(document, "vocab", list)
+    config = field_of(document, "config", dict)
+    entries = field_of(document, "vocab", list)
     size, n_special = (
         field_of(config, name, int) for name in ("default_vocab_size", "default_num_special_tokens")
     )
     listed = field_of(document, "special_tokens", list, [])
-    if not listed and not re.fullmatch("v[1-7]", version := field_of(config, "version", str)):
-        raise ValueError(f"a tekken file of version {brief(version)} must list its special tokens")
+    if not listed:
+        version = field_of(config, "version", str)
+        if not re.fullmatch("v[1-7]", version):
+            raise ValueError(f"a tekken file of version {brief(version)} must list its special tokens")
     names = list(_in_order(listed, "token_str")) or _OLD_NAMES.split()
     if not len(names) <= n_special < size <= min(n_special + len(entries), MAX_ID + 1):
         raise ValueError(
@@ -65,6 +68,6 @@ def read_tekken(document: Json) -> Model:
         vocab={**dict(enumerate(map(str.encode, names))), **model.vocab},
         added_tokens=tuple(AddedToken(name, i) for i, name in enumerate(names)),
         splits=pinned_splits([model.pattern]),
-        template=Template(tuple({"<s>"}.intersection(names))),
+        template=Template(("<s>",) if "<s>" in names else ()),
         settings={role: name for role, name in _ROLES.items() if name in names},
     )

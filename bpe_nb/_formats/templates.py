@@ -6,7 +6,7 @@
 __all__ = ['Frame', 'read_post_processor', 'write_post_processor']
 
 # %% ../../nbs/internals/formats/templates.ipynb #a18be366
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, cast
 
 from .._basics.fields import Json, brief, checked, field_of
@@ -17,50 +17,52 @@ from .._model.model import Model, Template
 Frame = list[list[Any]]  # of [a token's text, or None for a text; type id]
 
 
+def _name_of(id_: object, names: Mapping[int, str]) -> str:
+    if checked(id_, int, "an id in the template") not in names:
+        raise unsupported(f"a template with id {id_}, which is not an added token,")
+    return names[cast(int, id_)]
+
+
+def _template_frame(items: list[Any], step: Json, names: Mapping[int, str]) -> Frame:
+    frame = Frame()
+    for item in items:
+        checked(item, dict, "each item of a template")
+        inner = item.get("SpecialToken") or item.get("Sequence") or item
+        type_id = field_of(inner, "type_id", int, 0)
+        if "SpecialToken" in item:
+            item = field_of(field_of(step, "special_tokens", dict), field_of(inner, "id", str), dict)
+        if item.keys() & {"Sequence", "seq"}:
+            frame.append([None, type_id])
+        else:
+            frame += [[_name_of(id_, names), type_id] for id_ in field_of(item, "ids", list)]
+    return frame
+
+# %% ../../nbs/internals/formats/templates.ipynb #000f1ad4
 def _frames(kind: str, step: Json, names: Mapping[int, str]) -> tuple[Frame, Frame]:
-    def name_of(id_: object) -> str:
-        if checked(id_, int, "an id in the template") not in names:
-            raise unsupported(f"a template with id {id_}, which is not an added token,")
-        return names[cast(int, id_)]
-
-    def items(listed: list[Any]) -> Iterator[list[Any]]:
-        for item in listed:
-            inner = (
-                checked(item, dict, "each item of a template").get("SpecialToken")
-                or item.get("Sequence")
-                or item
-            )
-            type_id = field_of(inner, "type_id", int, 0)
-            if "SpecialToken" in item:
-                item = field_of(field_of(step, "special_tokens", dict), field_of(inner, "id", str), dict)
-            is_text = item.keys() & {"Sequence", "seq"}
-            yield from (
-                [[None, type_id]] if is_text else ([name_of(i), type_id] for i in field_of(item, "ids", list))
-            )
-
+    "The frames for a single text and for a pair."
     if kind == "TemplateProcessing":
-        return list(items(field_of(step, "single", list))), list(items(field_of(step, "pair", list, [])))
+        single = _template_frame(field_of(step, "single", list), step, names)
+        return single, _template_frame(field_of(step, "pair", list, []), step, names)
     if kind not in ("RobertaProcessing", "BertProcessing"):
         raise unsupported(f"the post-processor {brief(kind)}")
-    start, end = (name_of([None, *field_of(step, name, list)][-1]) for name in ("cls", "sep"))
-    single: Frame = [[start, 0], [None, 0], [end, 0]]
-    return single, single + (
-        [[None, 1], [end, 1]] if kind == "BertProcessing" else [[end, 0], [None, 0], [end, 0]]
-    )
+    start, end = (_name_of([None, *field_of(step, name, list)][-1], names) for name in ("cls", "sep"))
+    single = [[start, 0], [None, 0], [end, 0]]
+    if kind == "BertProcessing":
+        return single, [*single, [None, 1], [end, 1]]
+    return single, [*single, [end, 0], [None, 0], [end, 0]]
 
-
+# %% ../../nbs/internals/formats/templates.ipynb #e57c3800
 def _usual_frames(template: Template) -> dict[str, Frame]:
-    "With no pair to go by, the closing tokens follow each text, or else the opening ones lead it."
-    single: Frame = [[text, 0] for text in (*template.before, None, *template.after)]
-    return {
-        "single": single,
-        "pair": single + [[text, 1] for text, _ in single[len(template.before) * bool(template.after) :]],
-    }
+    single = [*template.before, None, *template.after]
+    second = [None, *template.after] if template.after else single
+    single_frame: Frame = [[text, 0] for text in single]
+    return {"single": single_frame, "pair": single_frame + [[text, 1] for text in second]}
 
 # %% ../../nbs/internals/formats/templates.ipynb #5028cd62
 def read_post_processor(post_processor: object, names: Mapping[int, str]) -> tuple[Template, Json]:
     "The tokens before and after a text, and the settings that say the rest. `names` are the added tokens."
-    found, settings = list(steps(post_processor, "processors")), Json()
+    found = list(steps(post_processor, "processors"))
+    settings = Json()
     for kind, step in found:
         if kind in ("ByteLevel", "RobertaProcessing") and field_of(step, "trim_offsets", bool, False):
             settings["trimmed_offsets"] = {
@@ -68,21 +70,25 @@ def read_post_processor(post_processor: object, names: Mapping[int, str]) -> tup
             }
     frames = [_frames(kind, step, names) for kind, step in found if kind != "ByteLevel"]
     single, pair = frames[0] if frames else _usual_frames(Template()).values()
-    if len(frames) > 1 or (texts := [text for text, _ in single]).count(None) != 1:
+    texts = [text for text, _ in single]
+    if len(frames) > 1 or texts.count(None) != 1:
         raise unsupported(
             "a post-processor with several templates, or without exactly one place for the text,"
         )
-    template = Template(tuple(texts[: texts.index(None)]), tuple(texts[texts.index(None) + 1 :]))
-    if [text for text, _ in pair].count(None) == 2 and (
-        given := {"single": single, "pair": pair}
-    ) != _usual_frames(template):
+    place = texts.index(None)
+    template = Template(tuple(texts[:place]), tuple(texts[place + 1 :]))
+    has_pair = [text for text, _ in pair].count(None) == 2
+    given = {"single": single, "pair": pair}
+    if has_pair and given != _usual_frames(template):
         settings["frames"] = given
     return template, settings
 
-
+# %% ../../nbs/internals/formats/templates.ipynb #28093394
 def write_post_processor(model: Model) -> Json | None:
-    frames, found = model.settings.get("frames") or _usual_frames(model.template), list[Json]()
-    if trimmed := model.settings.get("trimmed_offsets"):
+    frames = model.settings.get("frames") or _usual_frames(model.template)
+    found = list[Json]()
+    trimmed = model.settings.get("trimmed_offsets")
+    if trimmed:
         found.append({"type": "ByteLevel", "trim_offsets": True, "use_regex": True, **trimmed})
     if frames != _usual_frames(Template()):
         used = {
