@@ -22,7 +22,9 @@ from .._model.words import Packed, by_length, joined
 
 # %% ../../nbs/internals/jobs/capping.ipynb #9d11cf96
 def _picked(packed: Packed, places: NDArray[np.int64]) -> Packed:
-    data, bounds, batches = packed.data.tobytes(), np.append(0, packed.ends), []
+    data = packed.data.tobytes()
+    bounds = np.append(0, packed.ends)
+    batches = []
     for some in np.array_split(places, len(places) // 50_000 + 1):
         words = [data[start:end] for start, end in zip(bounds[some].tolist(), bounds[some + 1].tolist())]
         batches.append(Packed.of(words, packed.counts[some].tolist()))
@@ -34,9 +36,8 @@ def most_frequent(packed: Packed, n_words: int) -> Packed:
     if len(packed.counts) <= n_words:
         return packed
     least = np.partition(packed.counts, -n_words)[-n_words]
-    safe, tied = (
-        _picked(packed, np.flatnonzero(test)) for test in (packed.counts > least, packed.counts == least)
-    )
+    safe = _picked(packed, np.flatnonzero(packed.counts > least))
+    tied = _picked(packed, np.flatnonzero(packed.counts == least))
     order = np.concatenate([places for _, places in by_length(tied)])
     return joined([safe, _picked(tied, order[: n_words - len(safe.counts)])])
 
@@ -50,11 +51,11 @@ def _spill(packed: Packed, file: IO[bytes]) -> NDArray[np.int64]:
     starts = np.append(0, packed.ends)[:-1]
     buckets = np.add.reduceat(_RANDOM[packed.data], starts, dtype=np.uint16) % _N_BUCKETS
     order = np.argsort(buckets, kind="stable")
-    packed, firsts = _picked(packed, order), np.searchsorted(buckets[order], np.arange(_N_BUCKETS + 1))
+    packed = _picked(packed, order)
+    firsts = np.searchsorted(buckets[order], np.arange(_N_BUCKETS + 1))
     offsets = []
-    for array, within in zip(
-        (packed.data, packed.ends, packed.counts), (np.append(0, packed.ends)[firsts], 8 * firsts, 8 * firsts)
-    ):
+    byte_firsts = np.append(0, packed.ends)[firsts]
+    for array, within in [(packed.data, byte_firsts), (packed.ends, 8 * firsts), (packed.counts, 8 * firsts)]:
         offsets.append(file.tell() + within)
         file.write(np.asarray(array).data)
     return np.stack(offsets, axis=1)
@@ -79,7 +80,9 @@ def table_size(max_words: int) -> int:
 def _totals(parts: Iterable[WordCounts], engine: str, size: int) -> Iterator[WordCounts]:
     "The sum of `parts`, in shares of about `size` words that have none in common."
     with TemporaryFile() as file:
-        tables, n_spilled, wordless = [], 0, []
+        tables = []
+        n_spilled = 0
+        wordless = []
         for part in parts:
             tables.append(_spill(part.packed, file))
             n_spilled += len(part)
@@ -96,10 +99,13 @@ def capped(parts: Iterable[WordCounts], max_words: int, engine: str, size: int |
     "The sum of `parts`, without all but the `max_words` most frequent words."
     totals = _totals(parts, engine, size or table_size(max_words))
     settings = next(totals)
-    kept, n_words, n_bytes = settings.packed, 0, settings.n_bytes
+    kept = settings.packed
+    n_words = 0
+    n_bytes = settings.n_bytes
     for share in totals:
         kept = most_frequent(joined([kept, share.packed]), max_words)
-        n_words, n_bytes = n_words + len(share), n_bytes + share.n_bytes
+        n_words += len(share)
+        n_bytes += share.n_bytes
     counts = WordCounts(kept, settings.pattern, settings.special_counts)
     if n_words > max_words:
         n_lost = n_bytes - counts.n_bytes

@@ -39,19 +39,16 @@ def learn_over_characters(
     run: Run,
 ) -> tuple[Model, list[Pair]]:
     "The model that `start` makes of the characters, and up to `n_merges` merges for it."
-    n_merges, goal = (
-        whole_number(n_merges, "n_merges", least=0),
-        Goal(0, tie_break, min_frequency).checked(0, ""),
-    )
-    counts = count(
-        replace(documents_to_study(texts), name=None), Splitter((split,)), replace(run, engine="plain")
-    )
+    n_merges = whole_number(n_merges, "n_merges", least=0)
+    goal = Goal(0, tie_break, min_frequency).checked(0, "")
+    documents = replace(documents_to_study(texts), name=None)
+    counts = count(documents, Splitter((split,)), replace(run, engine="plain"))
     if not counts:
         raise ValueError("the text holds no words")
-    model = start("".join(dict.fromkeys(counts.packed.data.tobytes().decode())))
-    merges, _, ran_into = learn_merges(
-        model, counts, goal._replace(vocab_size=len(model.vocab) + n_merges), run
-    )
+    all_words = counts.packed.data.tobytes().decode()
+    model = start("".join(dict.fromkeys(all_words)))
+    goal = goal._replace(vocab_size=len(model.vocab) + n_merges)
+    merges, _, ran_into = learn_merges(model, counts, goal, run)
     if len(merges) < n_merges:
         cause = "the pairs ran out" if min_frequency <= 1 else f"no other pair occurs {min_frequency} times"
         if ran_into == "the limit":
@@ -67,7 +64,7 @@ def line_blocks(documents: Documents, run: Run, size: int = BLOCK_BYTES) -> Iter
     in_line = False
     with documents.reading(run, "Reading") as chunks:
         for data, *_ in blocks(as_one_document(chunks), Splitter((AT_SPACES,)), size):
-            yield Block(
-                re.sub(rb"\A +(?=[^ \r\n])", b" ", data) if in_line and data[:2] == b"  " else data, []
-            )
+            if in_line and data.startswith(b"  "):
+                data = re.sub(rb"\A +(?=[^ \r\n])", b" ", data)
+            yield Block(data, [])
             in_line = data[-1:] not in b"\r\n"

@@ -30,12 +30,15 @@ def _seen(paths: list[str]) -> list[tuple[int, int] | None]:
 # %% ../../nbs/internals/jobs/cluster.ipynb #0f44ee16
 def batches(blocks: Iterable[Block], n_bytes: int = 1 << 22) -> Iterator[list[Block]]:
     "`blocks`, in lists that hold about `n_bytes` of text."
-    batch, size = [], 0
+    batch = []
+    size = 0
     for block in blocks:
         batch.append(block)
-        if (size := size + len(block.data) + 8 * len(block.ends)) >= n_bytes:
+        size += len(block.data) + 8 * len(block.ends)
+        if size >= n_bytes:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     if batch:
         yield batch
 
@@ -76,7 +79,8 @@ def cluster_map(
     client: Any, function: Callable[[Shared, Item], Result], shared: Shared, items: Iterable[Item]
 ) -> Iterator[Result]:
     "`function(shared, item)` for each item, in order, computed by the workers."
-    common, running = client.submit(pickle.loads, pickle.dumps(shared), pure=False), deque[Any]()
+    common = client.submit(pickle.loads, pickle.dumps(shared), pure=False)
+    running = deque[Any]()
     try:
         for item in items:
             running.append(client.submit(_run, function, common, pickle.dumps(item), pure=False))
@@ -113,7 +117,8 @@ def connected(run: Run) -> Iterator[Any]:
     "A Dask client with at least one worker, if the run has a client or a scheduler's address; or None."
     check_client(run)
     with ExitStack() as stack:
-        if isinstance(client := run.client, str):
+        client = run.client
+        if isinstance(client, str):
             client = stack.enter_context(_distributed().Client(client, timeout=10, set_as_default=False))
         if client is not None:
             if run.workers is not None:

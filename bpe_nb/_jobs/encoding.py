@@ -33,11 +33,11 @@ from ..stages.text import to_text
 # %% ../../nbs/internals/jobs/encoding.ipynb #28f05b5d
 class Encoder:
     def __init__(self, model: Model, engine: str) -> None:
-        self.model, self.engine = model, checked_engine(engine)
+        self.model = model
+        self.engine = checked_engine(engine)
         self.switch = Switch(engine, "encode", lambda backend: backend.encoder(model), call_bytes=250)
-        self.short: Callable[[bytes, bool], list[int] | None] | None = (
-            None  # the engine's way with a short text
-        )
+        # The compiled engine's one call for a short text, once that engine is in use.
+        self.short: Callable[[bytes, bool], list[int] | None] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.model, self.engine)
@@ -57,9 +57,8 @@ class Encoder:
     @staticmethod
     def report_dropped(n_bytes: int) -> None:
         if n_bytes:
-            warn_caller(
-                f"dropped {n_bytes:,} byte{'s' * (n_bytes > 1)} for which the vocabulary has no token"
-            )
+            noun = "byte" if n_bytes == 1 else "bytes"
+            warn_caller(f"dropped {n_bytes:,} {noun} for which the vocabulary has no token")
 
     def _watching(self, blocks: Iterable[Block]) -> Iterator[Block]:
         n_dropped = 0
@@ -78,9 +77,10 @@ class Encoder:
         if sampler is None and len(data) <= BLOCK_BYTES // 2:
             return self.encode(data, special)
         # A long list shares one int for each id, which is quicker to make and a quarter of the size.
-        ids, ints = list[int](), self.ints if len(data) > 4 * self.model.max_id else None
+        ids = list[int]()
+        ints = self.ints if len(data) > 4 * self.model.max_id else None
         for some, _ in self.encode_chunks(chunks_of(data), special, sampler):
-            for start in range(0, len(some), 8192):  # So few stay in the processor's cache.
+            for start in range(0, len(some), 8192):  # A slice this small stays in the processor's cache.
                 few = some[start : start + 8192]
                 ids += (few if ints is None else ints.take(few)).tolist()
         return ids
@@ -123,7 +123,8 @@ class Encoder:
 # %% ../../nbs/internals/jobs/encoding.ipynb #b4173019
 def by_document(encoded: Iterable[Encoded], numpy: bool) -> list[Any]:
     "The ids of each document, as arrays or as lists."
-    results, begun = list[Any](), list[Any]()
+    results = list[Any]()
+    begun = list[Any]()
     for ids, ends in encoded:
         items = ids if numpy else ids.tolist()
         *whole, rest = [items[start:end] for start, end in pairwise([0, *ends.tolist(), len(ids)])]
@@ -131,10 +132,27 @@ def by_document(encoded: Iterable[Encoded], numpy: bool) -> list[Any]:
             whole[0] = np.concatenate([*begun, whole[0]]) if numpy else [*chain(*begun, whole[0])]
             begun = []
         results += whole
-        begun += [rest] if len(rest) else []
+        if len(rest):
+            begun.append(rest)
     return results
 
 # %% ../../nbs/internals/jobs/encoding.ipynb #cb47e41d
+def _as_sequence(ids: Any) -> Any:
+    "A list, or a flat array of integers."
+    if isinstance(ids, str | bytes) or not hasattr(ids, "__iter__"):
+        raise TypeError(f"expected a sequence of ids, not {type(ids).__name__}")
+    if not hasattr(ids, "ndim"):
+        return list(ids)
+    if ids.ndim != 1:
+        raise ValueError(f"expected a flat sequence of ids, not an array of shape {tuple(ids.shape)}")
+    return ids if isinstance(ids, np.ndarray) and ids.dtype.kind in "iu" else ids.tolist()
+
+
+def _as_ints(ids: Any) -> list[Any]:
+    "A list, in which a tensor of one number has become an int. Whatever is no number stays as it is."
+    return [index(item) if hasattr(item, "__index__") else item for item in _as_sequence(ids)]
+
+# %% ../../nbs/internals/jobs/encoding.ipynb #03a336f4
 FEW_IDS = 400  # Up to this many, joining the tokens is quicker than calling a kernel.
 _PACK = [struct.Struct(f"{n}I").pack for n in range(FEW_IDS + 1)]
 
@@ -142,15 +160,18 @@ _PACK = [struct.Struct(f"{n}I").pack for n in range(FEW_IDS + 1)]
 class Decoder:
     def __init__(self, model: Model, engine: str) -> None:
         self.vocab = vocab = dict(model.vocab)
-        normalizer, alphabet, self.literal = model.normalizer, model.alphabet, set(model.alphabet.byte_ids)
+        normalizer = model.normalizer
+        alphabet = model.alphabet
+        self.literal = set(alphabet.byte_ids)  # tokens that keep their leading space
         if isinstance(alphabet, Pieces) and alphabet.loses_text and alphabet.unknown is not None:
-            vocab[alphabet.unknown], self.literal = " ⁇ ".encode(), {alphabet.unknown}
+            vocab[alphabet.unknown] = " ⁇ ".encode()
+            self.literal = {alphabet.unknown}
         self.special = frozenset(model.special_tokens.values())
-        self.trims, self.by_byte = normalizer.trims, isinstance(alphabet, Pieces)
+        self.trims = normalizer.trims
+        self.by_byte = isinstance(alphabet, Pieces)
         self.unprefixes = normalizer.marks_spaces and bool(normalizer.prefix_space or normalizer.trims)
-        self.restarts = (
-            {*model.special_tokens.values()} - self.literal if normalizer.prefixes_early else set()
-        )
+        # After one of these ids, the encoder put a space before the text, as it did at the start.
+        self.restarts = self.special - self.literal if normalizer.prefixes_early else frozenset()
         self.switch = Switch(engine, "decode", lambda backend: backend.decoder(vocab))
 
     @cached_property
@@ -193,16 +214,17 @@ class Decoder:
         "The bytes of `ids`, given whether they start a stretch; and whether the next id would."
         if not self.unprefixes:
             return self.joined(ids), False
-        ids = ids if type(ids) is list else _as_sequence(ids)
-        ids = [index(i) if hasattr(i, "__index__") else i for i in ids] if type(ids) is list else ids.tolist()
-        parts, ends = [], [at for at, i in enumerate(ids, 1) if type(i) is int and i in self.restarts]
+        ids = _as_sequence(ids)
+        ids = _as_ints(ids) if type(ids) is list else ids.tolist()
+        parts = []
+        ends = [at for at, i in enumerate(ids, 1) if type(i) is int and i in self.restarts]
         for number, (start, end) in enumerate(pairwise([0, *ends, len(ids)])):
             at_start = at_start or number > 0
             while at_start and start < end:
-                parts.append(
-                    self.joined([ids[start]]).removeprefix(b"" if ids[start] in self.literal else b" ")
-                )
-                start, at_start = start + 1, self.trims and not parts[-1]
+                first = self.joined([ids[start]])
+                parts.append(first if ids[start] in self.literal else first.removeprefix(b" "))
+                start += 1
+                at_start = self.trims and not parts[-1]
             parts.append(self.joined(ids[start:end]))
         return b"".join(parts), at_start
 
@@ -213,27 +235,16 @@ class Decoder:
     def joined(self, ids: Any) -> bytes:
         if type(ids) is not list:
             ids = _as_sequence(ids)
-        if (
-            len(ids) > FEW_IDS
-            and (data := (self.switch.final or self.switch.after(len(ids)))(ids)) is not None
-        ):
-            return data
+        if len(ids) > FEW_IDS:
+            backend = self.switch.final or self.switch.after(len(ids))
+            data = backend(ids)
+            if data is not None:
+                return data
         try:
             return decode_bytes(ids if type(ids) is list else ids.tolist(), self.vocab)
         except (ValueError, TypeError):  # A tensor of one number is a fine id, but no key of a dictionary.
-            for inner in (i for i in ids if isinstance(i, list)):
-                raise TypeError(
-                    f"expected a flat sequence of ids, not one that holds {inner!r:.40}"
-                ) from None
-            return decode_bytes([index(i) if hasattr(i, "__index__") else i for i in ids], self.vocab)
-
-
-def _as_sequence(ids: Any) -> Any:
-    "A list, or a flat array of integers."
-    if isinstance(ids, str | bytes) or not hasattr(ids, "__iter__"):
-        raise TypeError(f"expected a sequence of ids, not {type(ids).__name__}")
-    if not hasattr(ids, "ndim"):
-        return list(ids)
-    if ids.ndim != 1:
-        raise ValueError(f"expected a flat sequence of ids, not an array of shape {tuple(ids.shape)}")
-    return ids if isinstance(ids, np.ndarray) and ids.dtype.kind in "iu" else ids.tolist()
+            rows = [item for item in ids if isinstance(item, list)]
+            if rows:
+                problem = f"expected a flat sequence of ids, not one that holds {rows[0]!r:.40}"
+                raise TypeError(problem) from None
+            return decode_bytes(_as_ints(ids), self.vocab)

@@ -119,7 +119,8 @@ def read_ends(ends_file: BinaryIO) -> Iterator[Ids]:
 # %% ../../nbs/internals/jobs/ids.ipynb #5f0b3862
 def write_decimal(file: BinaryIO, encoded: Iterable[Encoded]) -> int:
     "Write ids as text, and return their number."
-    n_ids, gap = 0, ""
+    n_ids = 0
+    gap = ""
     for ids, ends in encoded:
         for number, document in enumerate(np.split(ids, ends)):
             if len(document):
@@ -135,11 +136,13 @@ def write_decimal(file: BinaryIO, encoded: Iterable[Encoded]) -> int:
 def _binary_ids(
     chunks: Iterable[bytes], dtype: np.dtype[Any], n_expected: int | None = None
 ) -> Iterator[Ids]:
-    rest, n_ids = b"", 0
+    rest = b""
+    n_ids = 0
     for chunk in chunks:
         data = rest + chunk
         ids = np.frombuffer(data, dtype, len(data) // dtype.itemsize)
-        rest, n_ids = data[ids.nbytes :], n_ids + len(ids)
+        rest = data[ids.nbytes :]
+        n_ids += len(ids)
         yield ids
     if rest:
         raise ValueError(f"truncated, or not a file of {dtype.name}: it ends in the middle of an id")
@@ -191,24 +194,30 @@ _AS_ZEROS = bytes.maketrans(b"123456789\n", b"000000000 ")
 
 
 def _decimal_ids(chunks: Iterable[bytes]) -> Iterator[Ids]:
-    rest, line = b"", 1
+    rest = b""
+    line = 1
     for chunk in chain(chunks, [b" "]):
         data = rest + chunk.translate(_AS_SPACES)
         shapes = data.translate(_AS_ZEROS)
-        if (shapes.translate(None, b"0 ") or b"0" * 19 in shapes) and (bad := _NOT_AN_ID.search(data)):
+        is_suspect = shapes.translate(None, b"0 ") or b"0" * 19 in shapes
+        bad = _NOT_AN_ID.search(data) if is_suspect else None
+        if bad:
             line += data.count(b"\n", 0, bad.start())
             raise ValueError(f"line {line}: {bad[0].decode(errors='replace')!r} is not an id")
         whole = data.rstrip(b"0123456789")
-        rest, line = data[len(whole) :], line + whole.count(b"\n")
+        rest = data[len(whole) :]
+        line += whole.count(b"\n")
         if whole.strip():
             yield np.fromstring(whole, np.int64, sep=" ")
 
 # %% ../../nbs/internals/jobs/ids.ipynb #2e1aec4b
 def _not_bare(head: bytes, dtype: str) -> str | None:
     "What a file that begins with `head` looks like, if not an array of `dtype`."
-    if what := other_kind(head):
+    what = other_kind(head)
+    if what:
         return what
-    if (kind := compression_of(head)) and (kind != "gzip" or head[2:3] == b"\x08"):
+    kind = compression_of(head)
+    if kind and (kind != "gzip" or head[2:3] == b"\x08"):
         return f"{kind} data; unpack it"
     if re.fullmatch(rb"(?=.{4})\[?[0-9]+([, \r\n]+[0-9]+)+[\]\s,]*", head, re.DOTALL):
         return "decimal ids; give the file a name that ends in .txt"
@@ -237,12 +246,14 @@ def read_ids(
     if head[:8] in _LLMC_TYPES:
         return _llmc_ids(chunks, asked)
     if bare_type is None:
-        if what := other_kind(head) or (compression_of(head) and "compressed; unpack it"):
+        what = other_kind(head) or (compression_of(head) and "compressed; unpack it")
+        if what:
             raise ValueError(f"not a file of ids: it is {what}")
         if b"\0" in head and not head.startswith((b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")):
             raise ValueError("not decimal ids; for a bare array say `dtype='uint16'` or `dtype='uint32'`")
         return _decimal_ids(read_text(chunks, "the ids", errors="replace"))
-    if told_by != "manifest" and (what := _not_bare(head, bare_type)):
+    what = None if told_by == "manifest" else _not_bare(head, bare_type)
+    if what:
         if told_by == "guess":
             raise ValueError(f"this looks like {what} (if it does hold ids, say `dtype='{bare_type}'`)")
         warn_caller(f"the ids are read as {bare_type}, but this looks like {what}")

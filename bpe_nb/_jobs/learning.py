@@ -55,7 +55,8 @@ class Goal(NamedTuple):
 
     def checked(self, least: int, held: str) -> "Goal":
         "This goal, if it makes sense when we start with `least` tokens, which `held` describes."
-        size, ratio = whole_number(self.vocab_size, "vocab_size"), self.target_ratio
+        size = whole_number(self.vocab_size, "vocab_size")
+        ratio = self.target_ratio
         if size < least:
             raise ValueError(f"vocab_size must be at least {least:,}, for {held}; not {size:,}")
         if size > MAX_ID + 1:
@@ -64,7 +65,7 @@ class Goal(NamedTuple):
             raise ValueError(
                 f"target_ratio must be a positive number of bytes per token, not {as_text(ratio)}"
             )
-        tie_key(b"", self.tie_break)
+        tie_key(b"", self.tie_break)  # It raises if there is no such rule.
         frequency = whole_number(self.min_frequency, "min_frequency", least=0)
         cap = (
             None if self.max_token_bytes is None else whole_number(self.max_token_bytes, "max_token_bytes", 1)
@@ -72,7 +73,8 @@ class Goal(NamedTuple):
         return Goal(size, self.tie_break, frequency, cap, ratio and float(ratio), self.languages)
 
     def from_bytes(self, n_special: int) -> "Goal":
-        special = f" and {n_special} special token{'s' * (n_special > 1)}" if n_special else ""
+        tokens = "token" if n_special == 1 else "tokens"
+        special = f" and {n_special} special {tokens}" if n_special else ""
         return self.checked(256 + n_special, f"the 256 bytes{special}")
 
 # %% ../../nbs/internals/jobs/learning.ipynb #4d04c93d
@@ -84,7 +86,8 @@ def tokens_to_save(counts: WordCounts, words: Words, ratio: float | None) -> flo
     "How many ids must go before the counted text, whose words are now `words`, has `ratio` bytes per token."
     if ratio is None:
         return math.inf
-    n_bytes, n_tokens = counts.n_bytes, _n_tokens(counts, words)
+    n_bytes = counts.n_bytes
+    n_tokens = _n_tokens(counts, words)
     most = int(min(n_bytes / ratio, n_tokens))
     while most < n_tokens and n_bytes / (most + 1) >= ratio:
         most += 1
@@ -114,22 +117,26 @@ Report = Callable[[str, str], object]
 
 def _permits(model: Model, tokens: list[bytes], rule: Rule | None) -> Permits | None:
     "Whether two tokens may merge, by their places in `tokens`, which grows as the trainer goes."
-    rules, barred = [rule] if rule else [], set[int | None]()
-    if isinstance(alphabet := model.alphabet, Pieces):
+    rules = [rule] if rule else []
+    barred = set[int | None]()
+    alphabet = model.alphabet
+    if isinstance(alphabet, Pieces):
         fallback = {*alphabet.byte_ids, alphabet.unknown}
-        rules, barred = [is_piece, *rules], {at for at, i in enumerate(model.vocab) if i in fallback}
+        rules = [is_piece, *rules]
+        barred = {at for at, i in enumerate(model.vocab) if i in fallback}
 
     def permits(left: int, right: int) -> bool:
         return barred.isdisjoint((left, right)) and all(test(tokens[left] + tokens[right]) for test in rules)
 
     return permits if rules else None
 
-
+# %% ../../nbs/internals/jobs/learning.ipynb #bba3f818
 def _batches(
     model: Model, words: Words, goal: Goal, engine: str, permits: Permits | None, report: Report
 ) -> Iterable[Batch]:
     backend = backend_for(engine, "merge", 4 * len(words.symbols))
-    printed, ids = [*map(model.alphabet.printed, model.vocab.values())], np.array(list(model.vocab))
+    printed = [*map(model.alphabet.printed, model.vocab.values())]
+    ids = np.array(list(model.vocab))
 
     def trainer(words: Words) -> Any:
         if ids[-1] >= len(ids):
@@ -147,7 +154,7 @@ def _batches(
     merges = fair_merges([*map(contender, goal.languages)], goal.min_frequency, report, whole)
     return ([merge] for merge in merges)
 
-
+# %% ../../nbs/internals/jobs/learning.ipynb #3983c633
 def _steps(
     model: Model,
     counts: WordCounts,
@@ -160,7 +167,8 @@ def _steps(
     "For each merge: its pair, the token that it makes, the pair's frequency and the tokens saved."
     parts = set(chain.from_iterable(model.merges))
     while True:
-        tokens, made = list(model.vocab.values()), list[Pair]()
+        tokens = list(model.vocab.values())
+        made = list[Pair]()
         batches = _batches(model, words, goal, engine, _permits(model, tokens, rule), report)
         for left, right, frequency, saved in chain.from_iterable(batches):
             pair = tokens[left], tokens[right]
@@ -172,7 +180,8 @@ def _steps(
                 break
         else:
             return
-        words = words_under(model := with_merges(model, made), counts.packed, engine)
+        model = with_merges(model, made)
+        words = words_under(model, counts.packed, engine)
 
 # %% ../../nbs/internals/jobs/learning.ipynb #96e0c4dd
 _EVENTS = {
@@ -186,21 +195,24 @@ _EVENTS = {
 class Learned(NamedTuple):
     merges: list[Pair]
     vocab_size: int
-    ran_into: (
-        Literal["the last pair", "the limit"] | None
-    )  # if neither the size, a frequency nor a ratio stopped it
+    # None if the size, a frequency or a ratio stopped it
+    ran_into: Literal["the last pair", "the limit"] | None
 
 
 def learn_merges(
     model: Model, counts: WordCounts, goal: Goal, run: Run, n_reserved: int = 0, rule: Rule | None = None
 ) -> Learned:
     "The merges that take `model` to `goal`, with only such tokens as `rule` allows."
-    words, known = words_under(model, counts.packed, run.engine), spellings_in(model)
+    words = words_under(model, counts.packed, run.engine)
+    known = spellings_in(model)
     size = len(model.vocab) + n_reserved
-    n_wanted, n_made = goal.vocab_size - size, 0
+    n_wanted = goal.vocab_size - size
+    n_made = 0
     to_save = tokens_to_save(counts, words, goal.target_ratio)
     n_long_bytes = sum(len(token) for token in model.vocab.values() if len(token) > LONG_TOKEN)
-    merges, n_kept, events = list[Pair](), 0, dict[tuple[str, str], int]()
+    merges = list[Pair]()
+    n_kept = 0
+    events = dict[tuple[str, str], int]()
     steps = _steps(model, counts, words, goal, run.engine, rule, lambda *key: events.setdefault(key, n_made))
     ran_into: Any = None
     with run.bar("Merging", n_wanted, " merges") as shown:
@@ -220,7 +232,9 @@ def learn_merges(
                     break
             if frequency < goal.min_frequency:
                 break
-            n_made, n_kept, to_save = n_made + 1, len(merges), to_save - saved
+            n_made += 1
+            n_kept = len(merges)
+            to_save -= saved
             if n_made % 64 == 0:
                 shown.update(64)
         shown.update(n_made % 64)
@@ -252,6 +266,7 @@ def bare_bytes(pattern: Patterns) -> Model:
 
 
 def learn_model(counts: WordCounts, goal: Goal, run: Run) -> Model:
-    start, special = bare_bytes(counts.pattern), list(counts.special_counts)
+    start = bare_bytes(counts.pattern)
+    special = list(counts.special_counts)
     merges = merges_or_warn(learn_merges(start, counts, goal, run, len(special)), goal)
     return with_merges(start, merges, special_tokens=special)

@@ -27,22 +27,25 @@ def check_names(option: str, given: Any, sources: Sources) -> None:
         raise TypeError(f"{option} must be a mapping with the sources' names, not a {type(given).__name__}")
     if None in sources or None in given:
         raise ValueError(f"`{option}=...` needs named sources, and an entry for each name")
-    for name in given.keys() - sources.keys():
+    unknown = [name for name in given if name not in sources]
+    if unknown:
         raise ValueError(
-            f"`{option}=...` names {name!r:.60}, which is no source (there are: {listed(sources)})"
+            f"`{option}=...` names {unknown[0]!r:.60}, which is no source (there are: {listed(sources)})"
         )
-    if missing := [name for name in sources if name not in given]:
+    missing = [name for name in sources if name not in given]
+    if missing:
         raise ValueError(f"`{option}=...` has nothing for {listed(missing)}; every source needs an entry")
 
 
 def shares_of(weights: Mapping[str, Any]) -> dict[str, Fraction]:
-    "Each source's share of the bytes, unless that is none."
+    "Each source's share of the bytes. A source of weight 0 is left out."
     for name, weight in weights.items():
         if not 0 <= as_float(weight) < math.inf:
             raise ValueError(
                 f"the weight of {name!r} must be a number from 0 up to 1e308, not {as_text(weight)}"
             )
-    exact = {name: Fraction(str(w * 1)) for name, w in weights.items() if w}
+    # Multiplying by 1 turns True into a number, which `Fraction` can read.
+    exact = {name: Fraction(str(weight * 1)) for name, weight in weights.items() if weight}
     if not exact:
         raise ValueError("every weight is 0, which leaves no text")
     return {name: weight / sum(exact.values()) for name, weight in exact.items()}
@@ -53,8 +56,10 @@ MOST_BYTES = 2**60
 
 def factors_for(shares: Sequence[Fraction], sizes: Sequence[int]) -> list[int]:
     rates = [share / size for share, size in zip(shares, sizes)]
-    exact = Fraction(math.lcm(*(rate.denominator for rate in rates)), math.gcd(*(r.numerator for r in rates)))
-    return [max(round(rate * min(exact, Fraction(MOST_BYTES))), 1) for rate in rates]
+    denominator = math.lcm(*(rate.denominator for rate in rates))
+    divisor = math.gcd(*(rate.numerator for rate in rates))
+    total_bytes = min(Fraction(denominator, divisor), Fraction(MOST_BYTES))
+    return [max(round(rate * total_bytes), 1) for rate in rates]
 
 
 def _scaled(counts: WordCounts, factor: int) -> WordCounts:
@@ -64,7 +69,9 @@ def _scaled(counts: WordCounts, factor: int) -> WordCounts:
 # %% ../../nbs/internals/jobs/mixing.ipynb #acb1401c
 class Mix:
     def __init__(self, sources: Sources, weights: Any = None, parallel: Sources | None = None) -> None:
-        self.sources, self.parallel, self.shares = sources, parallel, dict[str, Fraction]()
+        self.sources = sources
+        self.parallel = parallel
+        self.shares = dict[str, Fraction]()
         if weights is not None:
             check_names("weights", weights, sources)
             self.shares = shares_of(weights)
@@ -80,7 +87,8 @@ class Mix:
     ) -> tuple[WordCounts, Goal]:
         def apart(sources: Sources, cap: int | None) -> dict[str, WordCounts]:
             def count_one(source: Material) -> WordCounts:
-                if not (counts := count(source, splitter, run, cap, has_ids)).n_bytes:
+                counts = count(source, splitter, run, cap, has_ids)
+                if not counts.n_bytes:
                     raise ValueError("empty, so there is no text to go by")
                 return counts
 
@@ -92,12 +100,14 @@ class Mix:
         with naming("`fair_on=...`"):
             parallel = without_complaints(lambda: apart(self.parallel or {}, None))
         counts = apart({name: self.sources[name] for name in self.shares or self.sources}, max_words)
-        parts, sizes = [*counts.values()], [each.n_bytes for each in counts.values()]
+        parts = [*counts.values()]
+        sizes = [each.n_bytes for each in counts.values()]
         goal = goal._replace(
             languages=tuple(Language(name, counts[name], parallel[name]) for name in parallel)
         )
         if self.shares:
-            parts = [*map(_scaled, parts, factors_for([*self.shares.values()], sizes))]
+            factors = factors_for([*self.shares.values()], sizes)
+            parts = [_scaled(part, factor) for part, factor in zip(parts, factors)]
             if goal.min_frequency > 1:
                 scale = Fraction(sum(part.n_bytes for part in parts), sum(sizes))
                 goal = goal._replace(min_frequency=math.ceil((2 * goal.min_frequency - 1) * scale / 2))

@@ -26,50 +26,65 @@ def _character_starts(text: Text) -> NDArray[np.int64]:
     chars = text if isinstance(text, str) else characters(bytes(text))
     points = np.frombuffer(chars.encode("utf-32-le", "surrogatepass"), "<u4")
     widths = 1 + np.searchsorted([0x80, 0x800, 0x10000], points, "right")
-    high, low = points >> 10 == 0xD800 >> 10, points >> 10 == 0xDC00 >> 10
+    high = (points >= 0xD800) & (points < 0xDC00)
+    low = (points >= 0xDC00) & (points < 0xE000)
     if isinstance(text, str):
         pairs = np.flatnonzero(high[:-1] & low[1:])
-        widths[pairs], widths[pairs + 1] = 4, 0
+        widths[pairs] = 4
+        widths[pairs + 1] = 0
     else:
         widths[low] = 1
     return np.concatenate(([0], np.cumsum(widths)))
 
-# %% ../../nbs/internals/jobs/offsets.ipynb #79f7fe90
+# %% ../../nbs/internals/jobs/offsets.ipynb #a8c07f5f
+def _after_unknown(model: Model, word: bytes, at: int) -> int:
+    "Where an unknown token ends, if it starts at `at` in `word`."
+    while at < len(word):
+        char = raw_bytes(characters(word[at : at + 4])[0])
+        if char in model.ordinary:
+            break
+        at += len(char)
+        if not getattr(model.alphabet, "fuses", True):
+            break
+    return at
+
+
 def _lossy_ends(model: Model, data: bytes, special: bool) -> Iterator[int]:
     "Where each token ends in the rewritten text, when tokens do not spell all of it."
-    done, plain, unknown = 0, PlainEncoder(model), getattr(model.alphabet, "unknown", None)
+    done = 0
+    plain = PlainEncoder(model)
+    unknown = getattr(model.alphabet, "unknown", None)
     for piece in model.splitter.pieces(data, special):
         if isinstance(piece, int):
-            yield (done := done + len(model.vocab[piece]))
-        for word in () if isinstance(piece, int) else model.splitter.words(piece):
+            done += len(model.vocab[piece])
+            yield done
+            continue
+        for word in model.splitter.words(piece):
             at = 0
             for id_ in plain.word(word):
-                if id_ != unknown:
+                if id_ == unknown:
+                    at = _after_unknown(model, word, at)
+                else:
                     for byte in model.vocab[id_]:
                         at = word.index(byte, at) + 1
-                while id_ == unknown and at < len(word):
-                    if (char := raw_bytes(characters(word[at : at + 4])[0])) in model.ordinary:
-                        break
-                    at += len(char)
-                    if not getattr(model.alphabet, "fuses", True):
-                        break
                 yield done + at
             done += len(word)
 
-
+# %% ../../nbs/internals/jobs/offsets.ipynb #79f7fe90
 def _spans(encoder: Encoder, text: Text, unit: str, special: bool) -> NDArray[np.int64]:
-    data, model = to_bytes(text), encoder.model
+    data = to_bytes(text)
+    model = encoder.model
     if model.alphabet.loses_text:
         ends = np.fromiter(_lossy_ends(model, data, special), np.int64)
     else:
-        ends = np.fromiter(
-            map(len, map(model.vocab.__getitem__, encoder.encode_text(data, special))), np.int64
-        ).cumsum()
+        tokens = map(model.vocab.__getitem__, encoder.encode_text(data, special))
+        ends = np.fromiter(map(len, tokens), np.int64).cumsum()
     spans = byte_spans(encoder.cutter(special), data, ends, model.vocab)
     if unit == "char" and not data.isascii():
         starts = _character_starts(text)
         spans[:, 0] = np.searchsorted(starts, spans[:, 0], "right") - 1
-        spans[:, 1] = np.searchsorted(starts, starts[np.searchsorted(starts, spans[:, 1])], "right") - 1
+        rounded_up = starts[np.searchsorted(starts, spans[:, 1])]
+        spans[:, 1] = np.searchsorted(starts, rounded_up, "right") - 1
     return spans
 
 
@@ -86,10 +101,14 @@ def _fitting(spans: NDArray[np.int64], max_tokens: int, fits: Callable[[int], bo
     for end in spans[max_tokens::-1, 0][:3].tolist():
         if end and fits(end):
             return int(end)
-    good, bad = 0, int(spans[max_tokens, 1])
+    good = 0
+    bad = int(spans[max_tokens, 1])
     while bad - good > 1:
         middle = (good + bad) // 2
-        good, bad = (middle, bad) if fits(middle) else (good, middle)
+        if fits(middle):
+            good = middle
+        else:
+            bad = middle
     return good
 
 # %% ../../nbs/internals/jobs/offsets.ipynb #ebc57a36

@@ -16,7 +16,7 @@ from .._model.counts import WordCounts
 from .._model.model import Model, Template
 from .._model.words import Packed
 from .._text.normalizing import SPACE_MARK
-from .._text.patterns import PIECES
+from .._text.regexes import PIECES
 from .._text.splitting import RESERVED, Splitter
 from ..stages.counting import Pair
 from ..stages.text import BYTE_TOKENS
@@ -25,11 +25,12 @@ from ..stages.text import BYTE_TOKENS
 def character_counts(words: Packed) -> dict[str, int]:
     text = characters(np.insert(words.data, words.ends, 0).tobytes())
     points = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
-    is_whole = points >> 11 != 0xD800 >> 11
-    sizes = 1 + sum((points >= least).view(np.uint8) for least in (0x80, 0x800, 0x10000)) * is_whole
-    weights = np.repeat(words.counts, np.diff(words.ends, prepend=0) + 1)[
-        np.cumsum(sizes, dtype=np.int64) - 1
-    ]
+    is_whole = (points < 0xD800) | (points > 0xDFFF)  # A surrogate stands for one broken byte.
+    more_bytes = sum((points >= least).view(np.uint8) for least in (0x80, 0x800, 0x10000))
+    last_bytes = np.cumsum(1 + more_bytes * is_whole, dtype=np.int64) - 1
+    count_at_byte = np.repeat(words.counts, np.diff(words.ends, prepend=0) + 1)
+    weights = count_at_byte[last_bytes]
+    del last_bytes, count_at_byte  # Each takes up to eight times the memory of the words.
     totals = np.zeros(0x110000, np.int64)
     np.add.at(totals, points, weights * (is_whole & (points > 0)))
     return {chr(point): int(totals[point]) for point in np.flatnonzero(totals)}
@@ -39,13 +40,16 @@ COVERAGE = 0.99995
 
 
 def common_characters(words: Packed, coverage: float = COVERAGE) -> list[bytes]:
-    counts, admitted, covered = character_counts(words), [], 0
+    counts = character_counts(words)
+    admitted = []
+    covered = 0
     total = sum(counts.values())
     for char in sorted(counts, key=lambda char: (-counts[char], char.replace(" ", SPACE_MARK))):
         if coverage < 1 and np.float32(covered / total) >= np.float32(coverage):
             break
         covered += counts[char]
-        admitted += [char.encode()] * (char not in "\x1f▅")  # It keeps those two for its own use.
+        if char not in "\x1f▅":  # SentencePiece keeps those two for its own use.
+            admitted.append(char.encode())
     return admitted
 
 # %% ../../nbs/internals/jobs/pieces.ipynb #e7d8596a
@@ -65,10 +69,8 @@ def _numbered(special: list[str], merges: list[Pair], chars: list[bytes], splitt
 
 def learn_pieces(counts: WordCounts, goal: Goal, coverage: float, run: Run) -> Model:
     splitter = Splitter.for_training(PIECES, counts.special_counts.keys())
-    special, chars = (
-        splitter.added_texts,
-        list(dict.fromkeys([*common_characters(counts.packed, coverage), b" "])),
-    )
+    special = splitter.added_texts
+    chars = list(dict.fromkeys([*common_characters(counts.packed, coverage), b" "]))
     chars = [char for char in chars if char.decode() not in special]
     held = f"the 256 bytes, {len(special)} special tokens and {len(chars):,} characters"
     goal = goal.checked(256 + len(special) + len(chars), f"{held} (see `character_coverage=...`)")

@@ -29,8 +29,12 @@ from .ids import DTYPES, Ids, checked_layout, header_of
 from .megatron import index_size
 
 # %% ../../nbs/internals/jobs/shard_folders.ipynb #b9ee8193
-FORMAT, VERSION = "bpe_nb token files", 2
-MANIFEST, INDEX, UNFINISHED, VALIDATION = "manifest.json", "documents.idx", ".unfinished", "validation"
+FORMAT = "bpe_nb token files"
+VERSION = 2
+MANIFEST = "manifest.json"
+INDEX = "documents.idx"
+UNFINISHED = ".unfinished"
+VALIDATION = "validation"
 SHARD_NAME = re.compile(r"[0-9]{5,}-[0-9]{5,}\.(bin|npy)")
 
 
@@ -69,7 +73,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         if manifest.get("format") != FORMAT:
             raise ValueError("not a manifest of token files")
         check_version(manifest, VERSION)
-        if (dtype := field_of(manifest, "dtype", str)) not in DTYPES:
+        dtype = field_of(manifest, "dtype", str)
+        if dtype not in DTYPES:
             raise ValueError(f"ids cannot be of type {dtype!r:.40}")
         layout = checked_layout(manifest.get("layout"))
         for shard in field_of(manifest, "shards", list):
@@ -130,7 +135,8 @@ class TokenFiles:
     @cached_property
     def validation(self) -> "TokenFiles | None":
         "The documents that `validation=` set apart, which are in the subfolder of that name; or None."
-        if not isinstance(draw := self._manifest.get("validation"), dict) or draw.get("is_apart"):
+        draw = self._manifest.get("validation")
+        if not isinstance(draw, dict) or draw.get("is_apart"):
             return None
         if not (self.folder / VALIDATION).exists():
             raise ValueError(f"{self.folder} has no folder {VALIDATION}; run the encoding again to make it")
@@ -153,13 +159,15 @@ class TokenFiles:
             raise ValueError(
                 f"ids {start:,} to {stop:,} are not among the {self.n_ids:,} of {self.folder.name}"
             )
-        start, stop = index(start), index(stop)
+        start = index(start)
+        stop = index(stop)
         if start == stop:
             return np.empty(0, self.dtype)
         piece = self._within_shard(start, stop)
         if len(piece) == stop - start and len(_OPEN_MAPS) <= _MOST_OPEN_MAPS:
             return piece
-        ids, n_done = np.empty(stop - start, self.dtype), 0
+        ids = np.empty(stop - start, self.dtype)
+        n_done = 0
         while n_done < len(ids):
             piece = self._within_shard(start + n_done, stop)
             ids[n_done : n_done + len(piece)] = piece

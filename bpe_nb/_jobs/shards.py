@@ -69,22 +69,26 @@ def _numbered(
         "Whether a shard has grown to twice its size, and must end inside a document."
         return cuts_documents and room <= -shard_bytes
 
-    number, room = 0, shard_bytes
+    number = 0
+    room = shard_bytes
     for block in text:
-        while (last := bisect_left(block.ends, room)) < len(block.ends):  # This document fills the shard.
+        while len(block.ends) and block.ends[-1] >= room:
+            last = bisect_left(block.ends, room)  # This document fills the shard.
             cut = int(block.ends[last])
             if is_overfull(room - cut) and not is_stream:
                 raise _NeedsStream
             yield number, Block(block.data[:cut], block.ends[: last + 1], block.continues)
             block = Block(block.data[cut:], np.array(block.ends[last + 1 :], np.int64) - cut)
-            number, room = number + 1, shard_bytes
+            number += 1
+            room = shard_bytes
         if block.data or len(block.ends):
             yield number, block
             room -= len(block.data)
             if is_overfull(room):
                 if not is_stream:
                     raise _NeedsStream
-                number, room = number + 1, shard_bytes
+                number += 1
+                room = shard_bytes
 
 # %% ../../nbs/internals/jobs/shards.ipynb #0f8a6717
 class _Prepared(Block):
@@ -105,7 +109,8 @@ class ShardText:
     "The blocks of one shard, which can be gone through once, and what they came to."
 
     def __init__(self, text: Iterable[Block], is_stream: bool = True) -> None:
-        self._text, self.is_stream = text, is_stream
+        self._text = text
+        self.is_stream = is_stream
         self._n_bytes = self._text_crc = self._ends_crc = 0
 
     def __iter__(self) -> Iterator[Block]:
@@ -114,9 +119,8 @@ class ShardText:
                 self._text_crc = joined_crc(self._text_crc, block.crc, len(block.data))
             else:
                 self._text_crc = zlib.crc32(block.data, self._text_crc)
-            self._ends_crc = zlib.crc32(
-                (np.array(block.ends, np.int64) + self._n_bytes).astype("<i8").data, self._ends_crc
-            )
+            ends = np.array(block.ends, np.int64) + self._n_bytes
+            self._ends_crc = zlib.crc32(ends.astype("<i8").data, self._ends_crc)
             self._n_bytes += len(block.data)
             yield block
 
@@ -156,20 +160,23 @@ class ShardJob:
         wants_ids: Callable[[], bool],
     ) -> Iterator[Block] | None:
         "The blocks of `part` as workers have prepared them, if they can."
-        framing, shard_bytes, special = self.framing, self.settings["shard_bytes"], not self.framing.ordinary
+        framing = self.framing
+        shard_bytes = self.settings["shard_bytes"]
+        special = not self.framing.ordinary
         if framing.draw or shard_bytes < _LEAST_DIVIDED_SHARD or _is_one_long_document(part, shard_bytes):
             return None
-        if not (text := part._divided(framing.encoder.cutter(special), log, on_read, framing.encoder.engine)):
+        text = part._divided(framing.encoder.cutter(special), log, on_read, framing.encoder.engine)
+        if not text:
             return None
         return framing.encoder.encode_blocks(
             text, special, None, workers, partial(_prepared, framing, wants_ids)
         )
 
     def stream(self, number: int, part: Corpus, log: ReadingLog, on_read: OnRead) -> Iterator[Block]:
-        size, encoder = min(BLOCK_BYTES, max(self.settings["shard_bytes"] // 2, 16)), self.framing.encoder
-        chunks = passages(
-            self.framing.chosen(part._read(log, on_read, encoder.engine), number), at_most(size)
-        )
+        size = min(BLOCK_BYTES, max(self.settings["shard_bytes"] // 2, 16))
+        encoder = self.framing.encoder
+        chosen = self.framing.chosen(part._read(log, on_read, encoder.engine), number)
+        chunks = passages(chosen, at_most(size))
         return blocks(chunks, encoder.cutter(not self.framing.ordinary), size)
 
     def shards(
@@ -196,17 +203,19 @@ class ShardJob:
 
     def check_settings(self, found: Json) -> None:
         for name, value in self.settings.items():
-            if found.get(name) != value and not (
-                name == "model" and is_fingerprint(str(found.get(name)), self.framing.encoder.model)
-            ):
-                raise self.refusal(
-                    "another model" if name == "model" else f"{name} = {found.get(name)!r:.60}, not {value!r}"
-                )
+            earlier = found.get(name)
+            if earlier == value:
+                continue
+            if name != "model":
+                raise self.refusal(f"{name} = {earlier!r:.60}, not {value!r}")
+            if not is_fingerprint(str(earlier), self.framing.encoder.model):
+                raise self.refusal("another model")
 
 # %% ../../nbs/internals/jobs/shards.ipynb #c4a93181
 def read_receipt(job: ShardJob, name: str) -> Json | None:
     "The receipt called `name`, if there is one. It must be for the same settings."
-    if not (path := job.folder / UNFINISHED / f"{name}.json").exists():
+    path = job.folder / UNFINISHED / f"{name}.json"
+    if not path.exists():
         return None
     with naming(path):
         receipt = parse_json(path.read_text("utf-8"))
@@ -235,11 +244,15 @@ Encode = Callable[[Iterable[Block]], Iterable[Encoded]]
 
 def _prepared_ids(job: ShardJob, text: Iterable[Block]) -> Iterator[Encoded]:
     for block in text:
-        yield from [block.encoded] if isinstance(block, _Prepared) and block.encoded else job.encode([block])
+        if isinstance(block, _Prepared) and block.encoded:
+            yield block.encoded
+        else:
+            yield from job.encode([block])
 
 
 def _write_shard(job: ShardJob, name: str, text: ShardText, encode: Encode) -> Json:
-    path, dtype = job.folder / name, job.framing.dtype
+    path = job.folder / name
+    dtype = job.framing.dtype
     with atomic_write(ends_path(job, name), tidy=False) as ends_file, atomic_write(path, tidy=False) as file:
         encoded = encode(text) if text.is_stream else _prepared_ids(job, text)
         n_ids = write_binary(file, noting_ends(encoded, ends_file), dtype, job.layout or path.suffix)
@@ -271,13 +284,15 @@ def _written(job: ShardJob, name: str) -> Json | None:
 def _write_shards(
     job: ShardJob, number: int, part: Corpus, on_read: OnRead, workers: int | None, elsewhere: Encode | None
 ) -> tuple[list[Json], ReadingLog]:
-    shards, log = [], ReadingLog(part._reading.skip_bad_rows)
+    shards = []
+    log = ReadingLog(part._reading.skip_bad_rows)
     earlier = _written(job, job.name(number, 0))
-    divided = (
-        None if elsewhere else job.divided(part, log, on_read, workers, wants_ids=lambda: earlier is None)
-    )
+    divided = None
+    if not elsewhere:
+        divided = job.divided(part, log, on_read, workers, wants_ids=lambda: earlier is None)
     for name, text in job.shards(number, divided or job.stream(number, part, log, on_read), divided is None):
-        if (earlier := _written(job, name)) is None:
+        earlier = _written(job, name)
+        if earlier is None:
             shards.append(_write_shard(job, name, text, elsewhere or partial(job.encode, workers=workers)))
         elif text.checksum() == earlier["text"]:
             shards.append(earlier)
@@ -285,7 +300,7 @@ def _write_shards(
             raise job.refusal(f"other text than the inputs now give, from {name} on")
     return shards, log
 
-
+# %% ../../nbs/internals/jobs/shards.ipynb #9d90cdc7
 def write_part(
     job: ShardJob,
     number: int,
@@ -298,7 +313,8 @@ def write_part(
 
     With `elsewhere`, the text is read as a stream and encoded by that function.
     """
-    stamp, done = _stamp(part), read_receipt(job, f"{number:05}")
+    stamp = _stamp(part)
+    done = read_receipt(job, f"{number:05}")
     if stamp and done and done["stamp"] == stamp and all(_is_whole(job, shard) for shard in done["shards"]):
         on_read(stored_size(part) or 0)
         return done["shards"], ReadingLog(**done["log"])
@@ -391,10 +407,11 @@ def _write_parts(
                 yield result
             return
         elsewhere = None if client is None else partial(_encode_on_cluster, client, job)
-        n_workers, are_files = resolve_workers(run.workers), None not in map(stored_size, parts)
-        n_at_once = (
-            max(min(len(parts), n_workers // _WORKERS_FOR_A_PART), 1) if are_files and not client else 1
-        )
+        n_workers = resolve_workers(run.workers)
+        are_files = None not in map(stored_size, parts)
+        n_at_once = 1
+        if are_files and not client:
+            n_at_once = max(min(len(parts), n_workers // _WORKERS_FOR_A_PART), 1)
 
         def report_if_wanted(n_bytes: int) -> None:
             os.stat(sign_of_life.name)
@@ -457,19 +474,23 @@ def _check_finished(job: ShardJob, parts: list[Corpus], logs: Logs, on_read: OnR
 def _run(job: ShardJob, corpora: Sequence[Corpus], run: Run) -> None:
     parts = [part for corpus in corpora for part in parts_of(corpus, job.settings["shard_bytes"])]
     logs = {corpus._reading: ReadingLog(corpus._reading.skip_bad_rows) for corpus in corpora}
-    size, shards = Documents.joined([Documents.of(corpus) for corpus in corpora]).size, []
+    size = Documents.joined([Documents.of(corpus) for corpus in corpora]).size
+    shards = []
     with locked(job.folder) as is_free, run.bar("Encoding", size) as shown:
         if not is_free:
             raise OSError(f"another run is writing to {job.folder.name}")
-        if is_finished := (job.folder / MANIFEST).exists():
+        is_finished = (job.folder / MANIFEST).exists()
+        if is_finished:
             _check_finished(job, parts, logs, shown.update)
         else:
             _prepare(job)
             for number, (written, log) in enumerate(_write_parts(job, parts, run, shown.update)):
                 shards += written
                 logs[parts[number]._reading].absorb(log)
-                if job.framing.draw and (read := (read_receipt(job, f"{number:05}") or {}).get("reading")):
-                    job.framing.passes.compare(number, *read)
+                if job.framing.draw:
+                    receipt = read_receipt(job, f"{number:05}") or {}
+                    if receipt.get("reading"):
+                        job.framing.passes.compare(number, *receipt["reading"])
         for reading, log in logs.items():  # before the manifest, since it may find that nothing was read
             report_reading(log, reading)
         if not is_finished:

@@ -46,7 +46,8 @@ def _tally_words(encoder: Encoder, words: WordCounts) -> Tally:
     ids, ends, counts = encoder.encode_words(words.packed)
     lengths = np.diff(ends, prepend=0)
     uses = np.bincount(ids, counts.repeat(lengths), model.max_id + 1).astype(np.int64)
-    whole_uses = np.bincount(ids[ends[lengths == 1] - 1], counts[lengths == 1], len(uses)).astype(np.int64)
+    is_whole = lengths == 1
+    whole_uses = np.bincount(ids[ends[is_whole] - 1], counts[is_whole], len(uses)).astype(np.int64)
     for text, n in words.special_counts.items():
         uses[model.added_ids[text]] += n
     return Tally(uses, whole_uses, int(counts.sum()) + sum(words.special_counts.values()))
@@ -84,19 +85,24 @@ def tally(encoders: Sequence[Encoder], documents: Documents, run: Run) -> tuple[
 
     def of_block(neighbours: tuple[Block, Block]) -> tuple[int, list[Tally]]:
         last, block = neighbours
-        before = last.data[max([len(last.data) - splitter.margin, *last.ends[-1:], 0]) :]
-        after = block.data[: min([splitter.margin, *block.ends[:1]])]
+        # The text on each side of the cut, as far as the margin or the edge of its document.
+        start = max([len(last.data) - splitter.margin, *last.ends[-1:], 0])
+        stop = min([splitter.margin, *block.ends[:1]])
+        before = last.data[start:]
+        after = block.data[:stop]
         found = [_tally_block(encoder, block, backend) for encoder, backend in zip(encoders, backends)]
         twice = [_counted_twice(encoder.model.splitter, before, after) for encoder in encoders]
         return len(block.data), [replace(one, n_words=one.n_words - n) for one, n in zip(found, twice)]
 
     splitter = _Agreement([encoder.model.splitter for encoder in encoders])
-    n_bytes, totals = 0, [_tally_block(encoder, Block(b"", []), Plain) for encoder in encoders]
+    n_bytes = 0
+    totals = [_tally_block(encoder, Block(b"", []), Plain) for encoder in encoders]
     with documents.reading(run, "Measuring") as chunks:
         n_ahead, text = look_ahead(blocks(chunks, splitter, TALLY_BYTES))
         backends = [backend_for(encoder.engine, "count", n_ahead) for encoder in encoders]
         for size, found in in_threads(of_block, pairwise(chain([Block(b"", [])], text)), run.workers):
-            n_bytes, totals = n_bytes + size, [a + b for a, b in zip(totals, found)]
+            n_bytes += size
+            totals = [a + b for a, b in zip(totals, found)]
     return n_bytes, totals
 
 # %% ../../nbs/internals/jobs/tally.ipynb #d45ada7d
@@ -108,13 +114,12 @@ def empty_text(documents: Documents) -> ValueError:
 def measure(encoders: Sequence[Encoder], source: Material, run: Run) -> tuple[int, list[Tally]]:
     if has_counts(source):
         counts = [count(source, encoder.model.word_splitter, run, has_ids=True) for encoder in encoders]
-        documents, n_bytes, tallies = (
-            Documents.of(""),
-            counts[0].n_bytes,
-            [*map(_tally_words, encoders, counts)],
-        )
+        documents = Documents.of("")
+        n_bytes = counts[0].n_bytes
+        tallies = [*map(_tally_words, encoders, counts)]
     else:
-        n_bytes, tallies = tally(encoders, documents := Documents.of(source), run)
+        documents = Documents.of(source)
+        n_bytes, tallies = tally(encoders, documents, run)
     if not n_bytes:
         raise empty_text(documents)
     return n_bytes, tallies

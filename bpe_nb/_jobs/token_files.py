@@ -48,12 +48,12 @@ class Framing:
     before: list[int]
     after: list[int]
     draw: Draw | None = None  # if only some of the documents are wanted
-    passes: Passes = field(default_factory=Passes)  # shared by the two sides of a draw
+    passes: Passes = field(default_factory=Passes)  # shared by the training and validation sides
 
     def chosen(self, chunks: Iterable[Chunk], part: int = 0) -> Iterable[Chunk]:
         return self.draw.of(self.passes.checked(chunks, part)) if self.draw else chunks
 
-
+# %% ../../nbs/internals/jobs/token_files.ipynb #cecd9faf
 def _mark(model: Model, given: int | str | None, edge: str) -> list[int]:
     if isinstance(given, str):
         if given not in model.added_ids:
@@ -62,11 +62,14 @@ def _mark(model: Model, given: int | str | None, edge: str) -> list[int]:
                 f"{given!r} cannot {edge} documents: it is not a special token (there are: {known})"
             )
         return [model.added_ids[given]]
-    if given is not None and (given := whole_number(given, f"{edge}_of_document")) not in model.vocab:
-        raise ValueError(f"id {given} cannot {edge} documents: it is not in the vocabulary")
-    return [] if given is None else [given]
+    if given is None:
+        return []
+    id_ = whole_number(given, f"{edge}_of_document")
+    if id_ not in model.vocab:
+        raise ValueError(f"id {id_} cannot {edge} documents: it is not in the vocabulary")
+    return [id_]
 
-
+# %% ../../nbs/internals/jobs/token_files.ipynb #9fdd7859
 def framing_for(
     encoder: Encoder,
     dtype: DTypeLike | None,
@@ -77,22 +80,24 @@ def framing_for(
 ) -> Framing:
     model = encoder.model
     before, after = model.template_ids() if template else ([], list[int]())
-    start, end = _mark(model, start_of_document, "start"), _mark(model, end_of_document, "end")
+    start = _mark(model, start_of_document, "start")
+    end = _mark(model, end_of_document, "end")
     for edge, mark, added in [("start", start, before), ("end", end, after)]:
         if mark and mark[0] in added:
             token = to_text(model.vocab[mark[0]])
             warn_caller(
                 f"`template=True` and `{edge}_of_document=...` both add {token!r:.60}, so it comes twice"
             )
-    before, after = start + before, after + end
     stored_as = model.id_type if dtype is None else checked_type(dtype, model.max_id)
-    return Framing(encoder, stored_as, bool(ordinary), before, after)
+    return Framing(encoder, stored_as, bool(ordinary), start + before, after + end)
 
 # %% ../../nbs/internals/jobs/token_files.ipynb #0fe9a58b
 def framed(framing: Framing, encode: Callable[[Block], Encoded], block: Block) -> Encoded:
     "The ids of `block` as they are stored, with the framing's ids before and after each document."
     ids, ends = encode(block)
-    ids, n_before, n_after = ids.astype(framing.dtype, copy=False), len(framing.before), len(framing.after)
+    ids = ids.astype(framing.dtype, copy=False)
+    n_before = len(framing.before)
+    n_after = len(framing.after)
     if not n_before and not n_after:
         return ids, ends
     bounds = np.concatenate([[0], ends, [len(ids)]])  # The text after the last end counts as a document.
@@ -169,7 +174,8 @@ class _Output:
 def _write_ids(
     documents: Documents, output: _Output, framing: Framing, sampler: DropoutSampler | None, run: Run
 ) -> int:
-    encoder, special = framing.encoder, not framing.ordinary
+    encoder = framing.encoder
+    special = not framing.ordinary
     with run.bar("Encoding", documents.size) as shown:
         if framing.draw or sampler:
             documents = documents.through(framing.chosen)
@@ -210,7 +216,8 @@ def _id_sources(
     if not (isinstance(path, str | os.PathLike) and os.path.isdir(path)):
         paths = [*path] if isinstance(path, Iterable) and not isinstance(path, str | bytes) else [path]
         paths = sorted(paths, key=str) if isinstance(path, set | frozenset) else paths
-        if folder := next(filter(os.path.isdir, paths), None):
+        folder = next(filter(os.path.isdir, paths), None)
+        if folder:
             raise ValueError(f"{folder}: a folder of shards must be decoded by itself, and not in a list")
         return find_sources(paths), None if dtype is None else checked_type(dtype), []
     files = TokenFiles(path)
@@ -232,14 +239,19 @@ def decode_file(
     skip_unknown: bool = False,
 ) -> int:
     "Write the bytes that some files of ids stand for, and return their number."
-    (sources, known_type, records), n_bytes = _id_sources(model, path, dtype), 0
-    decoder, at_start = Decoder(model, run.engine), True
-    told_by: Any = "manifest" if records else "user" if known_type else "guess"
+    sources, known_type, records = _id_sources(model, path, dtype)
+    n_bytes = 0
+    decoder = Decoder(model, run.engine)
+    at_start = True
+    told_by: Any = "user" if known_type else "guess"
+    if records:
+        told_by = "manifest"
     inputs: list[PathName] = [*records, *(source.path or "-" for source in sources)]
     total = sum(source.size or 0 for source in sources) or None
     with open_output(out, inputs) as file, run.bar("Decoding", total) as shown:
         for source in sources:
-            suffix, at_start = Path(source.name).suffix.lower(), at_start or not records
+            suffix = Path(source.name).suffix.lower()
+            at_start = at_start or not records
             guess = model.id_type if suffix == ".bin" else None
             chunks = read_bytes(source, shown.update)
             with naming(source.name):
