@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['extended', 'id_map', 'old_ids']
 
-# %% ../../nbs/internals/vocabulary/extend.ipynb #7be87670
+# %% ../../nbs/internals/vocabulary/extend.ipynb #7145bed7
 from contextlib import suppress
 from itertools import zip_longest
 
@@ -20,34 +20,36 @@ from .._model.alphabets import MissingByte, Pieces
 from .._model.model import Model, spellings_in, with_merges
 from .._model.words import Packed
 
-# %% ../../nbs/internals/vocabulary/extend.ipynb #22cf3331
+# %% ../../nbs/internals/vocabulary/extend.ipynb #7be87670
 def _new_symbols(model: Model, words: Packed, room: int, rule: Rule | None) -> list[bytes]:
     "The bytes that a vocabulary lacks; or the common characters, for up to half of the `room`."
     if not isinstance(model.alphabet, Pieces):
         return [bytes([byte]) for byte in np.unique(words.data).tolist()]
     gaining = (char for char in common_characters(words) if len(char) > 1 or model.alphabet.loses_text)
-    known = (
-        {*model.vocab.values()}
-        if model.alphabet.loses_text
-        else spellings_in(model) | model.splitter.ids.keys()
-    )
-    return [char for char in gaining if char not in known and (rule is None or rule(char))][: (room + 1) // 2]
+    if model.alphabet.loses_text:
+        known = {*model.vocab.values()}
+    else:
+        known = spellings_in(model) | model.splitter.ids.keys()
+    new = [char for char in gaining if char not in known and (rule is None or rule(char))]
+    return new[: (room + 1) // 2]
 
 
 def extended(model: Model, mix: Mix, goal: Goal, run: Run, rule: Rule | None = None) -> Model:
     goal = goal.checked(len(model.vocab), "the tokens that are there already")
     counts, goal = mix.counted(model.word_splitter, goal, run, has_ids=True)
-    model = with_merges(
-        model, (), symbols=_new_symbols(model, counts.packed, goal.vocab_size - len(model.vocab), rule)
-    )
+    room = goal.vocab_size - len(model.vocab)
+    model = with_merges(model, (), symbols=_new_symbols(model, counts.packed, room, rule))
     goal.checked(len(model.vocab), "the old tokens and the bytes of this text that they lack")
-    return with_merges(model, merges_or_warn(learn_merges(model, counts, goal, run, rule=rule), goal))
+    learned = learn_merges(model, counts, goal, run, rule=rule)
+    return with_merges(model, merges_or_warn(learned, goal))
 
-# %% ../../nbs/internals/vocabulary/extend.ipynb #4d1fad18
+# %% ../../nbs/internals/vocabulary/extend.ipynb #e8ae9cc7
 def id_map(new: Model, old: Model) -> dict[int, int]:
     "Old id -> new id, for the tokens that both have."
-    added, old_added = new.splitter.ids, set(old.added_ids.values())
-    ordinary_first, added_first = {**added, **new.ordinary}, {**new.ordinary, **added}
+    added = new.splitter.ids
+    old_added = set(old.added_ids.values())
+    ordinary_first = {**added, **new.ordinary}
+    added_first = {**new.ordinary, **added}
     found = {
         i: (added_first if i in old_added else ordinary_first).get(token) for i, token in old.vocab.items()
     }
@@ -57,7 +59,8 @@ def id_map(new: Model, old: Model) -> dict[int, int]:
 
 def old_ids(new: Model, old: Model) -> dict[int, list[int]]:
     "New id -> the ids that spell it in `old`, for the tokens that `old` lacks."
-    shared, encoder = set(id_map(new, old).values()), PlainEncoder(old)
+    shared = set(id_map(new, old).values())
+    encoder = PlainEncoder(old)
     found = {i: list[int]() for i in new.vocab if i not in shared}
     for i in found:
         with suppress(MissingByte):

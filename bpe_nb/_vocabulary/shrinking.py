@@ -22,11 +22,10 @@ from .._engine.plain import PlainEncoder
 from .._engine.plain_merger import merge_by_rank
 from .._jobs.encoding import Encoder
 from .._jobs.tally import tally
-from .._model.alphabets import MissingByte, Pieces
+from .._model.alphabets import MissingByte
 from .._model.model import Model, chat_templates, id_of_token
 from .._model.words import IdPair
 from .._text.documents import Documents
-from ..stages.text import to_text
 
 # %% ../../nbs/internals/vocabulary/shrinking.ipynb #fc432021
 def fixed_ids(model: Model) -> set[int]:
@@ -44,14 +43,11 @@ def keeping(model: Model, kept: Collection[int], n_merges: int) -> Model:
     if superwords is not None:
         superwords = sum(rank < superwords[0] for rank in ranks), superwords[1]
         if superwords[0] == len(ranks):
-            pattern, superwords = superwords[1], None
-    alphabet = model.alphabet
-    if isinstance(alphabet, Pieces):
-        unknown = None if alphabet.unknown is None else new_id[alphabet.unknown]
-        alphabet = Pieces(tuple(new_id.get(i, -1) for i in alphabet.byte_ids), unknown, alphabet.fuses)
+            pattern = superwords[1]
+            superwords = None
     return replace(
         model,
-        alphabet=alphabet,
+        alphabet=model.alphabet.renumbered(new_id),
         vocab={new: model.vocab[old] for old, new in new_id.items()},
         merges=[model.merges[rank] for rank in ranks],
         added_tokens=tuple(token._replace(id=new_id[token.id]) for token in model.added_tokens),
@@ -77,7 +73,8 @@ def cut_points(model: Model) -> tuple[list[int], list[int]]:
 # %% ../../nbs/internals/vocabulary/shrinking.ipynb #05e2d5df
 def smaller_size(model: Model, vocab_size: int, least: int) -> int:
     "`vocab_size`, if it lies between `least` and the size of `model`."
-    if (size := whole_number(vocab_size, "vocab_size")) > len(model.vocab):
+    size = whole_number(vocab_size, "vocab_size")
+    if size > len(model.vocab):
         raise ValueError(
             f"cannot shrink a vocabulary of {len(model.vocab):,} tokens to {size:,}; extend it instead"
         )
@@ -89,16 +86,18 @@ def smaller_size(model: Model, vocab_size: int, least: int) -> int:
 
 def truncated(model: Model, vocab_size: int) -> Model:
     sizes, levels = cut_points(model)
-    if (size := smaller_size(model, vocab_size, sizes[0])) == len(model.vocab):
+    size = smaller_size(model, vocab_size, sizes[0])
+    if size == len(model.vocab):
         return model
     n_merges = levels[size - sizes[0]]
     made = {i for rank, i in _made_by(model).items() if rank < n_merges}
     return keeping(model, fixed_ids(model) | made, n_merges)
 
-# %% ../../nbs/internals/vocabulary/shrinking.ipynb #53941f72
+# %% ../../nbs/internals/vocabulary/shrinking.ipynb #734ab8f2
 def _parts(model: Model) -> dict[int, tuple[int, ...]]:
     "For each token that a merge makes, the ids that would take its place."
-    ranks, makers = dict(model.ranks), defaultdict[int, list[IdPair]](list)
+    ranks = dict(model.ranks)
+    makers = defaultdict[int, list[IdPair]](list)
     for pair, (_, made) in ranks.items():
         makers[made].append(pair)
     parts: dict[int, tuple[int, ...]] = {made: pairs[0] for made, pairs in makers.items()}
@@ -121,7 +120,8 @@ def _removals(parts: Mapping[int, tuple[int, ...]], fixed: set[int], uses: Count
     heap = [entry(i) for i in parts if i not in fixed and not needed_by[i]]
     heapify(heap)
     while heap:
-        yield (leaf := -heappop(heap)[1])
+        leaf = -heappop(heap)[1]
+        yield leaf
         for part in parts[leaf]:
             uses[part] += uses[leaf]
             needed_by[part] -= 1
@@ -131,10 +131,12 @@ def _removals(parts: Mapping[int, tuple[int, ...]], fixed: set[int], uses: Count
 # %% ../../nbs/internals/vocabulary/shrinking.ipynb #dd7482f1
 def _id_to_drop(model: Model, item: Text | int) -> int:
     if not isinstance(item, str | bytes):
-        if (id_ := whole_number(item, "an id to drop")) not in model.vocab:
+        id_ = whole_number(item, "an id to drop")
+        if id_ not in model.vocab:
             raise ValueError(f"id {id_} cannot be dropped: it is not in the vocabulary")
         return id_
-    if (found := id_of_token(model, to_bytes(item))) is None:
+    found = id_of_token(model, to_bytes(item))
+    if found is None:
         raise ValueError(f"{item!r:.60} cannot be dropped: it is not one token of this vocabulary")
     return found
 
@@ -149,14 +151,17 @@ def dropped_ids(model: Model, parts: Mapping[int, tuple[int, ...]], drop: Iterab
             dropped.add(id_)
     return dropped
 
-# %% ../../nbs/internals/vocabulary/shrinking.ipynb #a77404a1
+# %% ../../nbs/internals/vocabulary/shrinking.ipynb #42459f8f
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*["]"""
 
 
 def _chat_texts(template: str) -> Iterator[str]:
     "The fixed text that a Jinja chat template can write, and the usual names of the speakers."
-    for number, part in enumerate(re.split(rf"(?s)(\{{[{{%](?:{_STRING}|[^'\"])*?[%}}]\}})", template)):
-        for text in [found[1:-1] for found in re.findall(_STRING, part, re.DOTALL)] if number % 2 else [part]:
+    tag = rf"(?s)(\{{[{{%](?:{_STRING}|[^'\"])*?[%}}]\}})"
+    for number, part in enumerate(re.split(tag, template)):
+        is_tag = number % 2 == 1
+        texts = [quoted[1:-1] for quoted in re.findall(_STRING, part, re.DOTALL)] if is_tag else [part]
+        for text in texts:
             yield re.sub(r"\\(.)", lambda match: {"n": "\n", "t": "\t"}.get(match[1], match[1]), text)
     for speaker in ("system", "user", "assistant", "tool"):
         yield from (speaker, f"\n{speaker}\n", f" {speaker}")
@@ -166,25 +171,27 @@ def kept_ids(model: Model, keep: Iterable[Text | int]) -> set[int]:
     "The ids among `keep`, those of its texts, and those of the chat template's."
     if isinstance(keep, str | bytes) or not isinstance(keep, Iterable):
         raise TypeError(f"keep must be a list of texts and ids, such as [{keep!r:.60}]")
-    kept, encoder = set[int](), PlainEncoder(model)
+    kept = set[int]()
+    encoder = PlainEncoder(model)
     for item in [*keep, *(text for template in chat_templates(model) for text in _chat_texts(template))]:
         if isinstance(item, str | bytes):
             data = to_bytes(item)
             kept.update(*(encoder.encode(data, True, continues=inside) for inside in (False, True)))
-            kept.update([model.ordinary[data]] if data in model.ordinary else [])
-        elif (id_ := whole_number(item, "an id to keep")) in model.vocab:
-            kept.add(id_)
+            if data in model.ordinary:
+                kept.add(model.ordinary[data])
         else:
-            raise ValueError(f"id {id_} cannot be kept: it is not in the vocabulary")
+            id_ = whole_number(item, "an id to keep")
+            if id_ not in model.vocab:
+                raise ValueError(f"id {id_} cannot be kept: it is not in the vocabulary")
+            kept.add(id_)
     return kept
 
-
+# %% ../../nbs/internals/vocabulary/shrinking.ipynb #a77404a1
 def _refuse_needed(model: Model, dropped: set[int], kept: set[int]) -> None:
-    symbols = to_text if isinstance(model.alphabet, Pieces) else bytes
     reserved = {*model.added_ids.values(), *model.alphabet.byte_ids}
     for id_ in sorted(dropped):
         token = model.vocab[id_]
-        if id_ in reserved or len(symbols(token)) == 1:
+        if id_ in reserved or model.alphabet.is_symbol(token):
             raise ValueError(
                 f"{token!r:.60} would be dropped, but bytes, characters and added tokens must stay"
             )
@@ -201,11 +208,14 @@ def pruned(
     drop: Iterable[Text | int] = (),
 ) -> Model:
     "`model` less what `drop` names, and then less the tokens that `documents` need least, if given."
-    all_parts, kept = _parts(model), kept_ids(model, keep)
+    all_parts = _parts(model)
+    kept = kept_ids(model, keep)
     dropped = dropped_ids(model, all_parts, drop)
     _refuse_needed(model, dropped, kept)
     parts = {id_: its_parts for id_, its_parts in all_parts.items() if id_ not in dropped}
-    fixed, n_left, removed = fixed_ids(model) | kept, len(model.vocab) - len(dropped), list[int]()
+    fixed = fixed_ids(model) | kept
+    n_left = len(model.vocab) - len(dropped)
+    removed = list[int]()
     if documents is not None and vocab_size is not None:
         least = n_left - len(list(_removals(parts, fixed, Counter())))
         n_removed = n_left - smaller_size(model, vocab_size, least)

@@ -17,7 +17,6 @@ from .._jobs.learning import Goal, bare_bytes, learn_merges, merges_or_warn, tok
 from .._model.counts import WordCounts
 from .._model.model import Model, with_merges
 from .._text.documents import Chunk, Documents, blocks
-from .._text.patterns import PIECES
 from .._text.sampling import Sample
 from .._text.splitting import Splitter
 from ..stages.counting import Pair
@@ -38,7 +37,7 @@ def _sampling(chunks: Iterable[Chunk], splitter: Splitter, sample: Sample) -> It
 
 # %% ../../nbs/internals/vocabulary/superwords.ipynb #781b7cc4
 def _checked_start(start: int, splitter: Splitter, goal: Goal) -> int:
-    if splitter.patterns == PIECES:
+    if splitter.is_for_characters:
         raise ValueError("superwords are learned over bytes, and not with `alphabet='characters'`")
     if splitter.pattern in (None, "superword"):
         raise ValueError(
@@ -60,29 +59,27 @@ def learn_superwords(
     run: Run,
     max_words: int | None = None,
 ) -> Model:
-    start, sample, special = (
-        _checked_start(start, splitter, goal),
-        Sample(SAMPLE_BYTES, seed),
-        splitter.added_texts,
-    )
-    counts = count(
-        documents.through(partial(_sampling, splitter=splitter, sample=sample)), splitter, run, max_words
-    )
+    start = _checked_start(start, splitter, goal)
+    sample = Sample(SAMPLE_BYTES, seed)
+    special = splitter.added_texts
+    sampled = documents.through(partial(_sampling, splitter=splitter, sample=sample))
+    counts = count(sampled, splitter, run, max_words)
+
     model = bare_bytes(splitter.patterns)
-    model = with_merges(
-        model, learn_merges(model, counts, goal._replace(vocab_size=start), run, len(special)).merges
-    )
-    ratio, merges = goal.target_ratio, list[Pair]()
+    first_stage = learn_merges(model, counts, goal._replace(vocab_size=start), run, len(special))
+    model = with_merges(model, first_stage.merges)
+
+    ratio = goal.target_ratio
+    merges = list[Pair]()
     if ratio is None or tokens_to_save(counts, words_under(model, counts.packed, run.engine), ratio):
         by_phrase = Splitter(model.splits_ending_in("superword"))
-        phrases = count(
-            Documents.of_chunks(sample.chunks), by_phrase, Run(run.engine, run.workers, progress=False)
-        )
+        quiet_run = Run(run.engine, run.workers, progress=False)
+        phrases = count(Documents.of_chunks(sample.chunks), by_phrase, quiet_run)
         share = phrases.n_bytes / max(WordCounts(counts.packed, None, {}).n_bytes, 1)
-        phrases = WordCounts(
-            phrases.packed, None, {text: round(n * share) for text, n in counts.special_counts.items()}
-        )
+        special_counts = {text: round(n * share) for text, n in counts.special_counts.items()}
+        phrases = WordCounts(phrases.packed, None, special_counts)
         second = replace(model, splits=by_phrase.splits, superwords=(len(model.merges), model.pattern))
-        if merges := merges_or_warn(learn_merges(second, phrases, goal, run, len(special)), goal):
+        merges = merges_or_warn(learn_merges(second, phrases, goal, run, len(special)), goal)
+        if merges:
             model = second
     return with_merges(model, merges, special_tokens=special)
