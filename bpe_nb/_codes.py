@@ -37,6 +37,13 @@ MARK = "</w>"
 _SYMBOL = re.compile(r"[^ \r\n\ud800-\udfff]+")
 
 
+def _is_merge(merge: object) -> bool:
+    match merge:
+        case (str(left), str(right)):
+            return bool(_SYMBOL.fullmatch(left) and _SYMBOL.fullmatch(right))
+    return False
+
+
 def _model_of(symbols: Iterable[bytes], merges: Sequence[Pair], mark: bytes, fused: bool) -> Model:
     tokens = dict.fromkeys(
         [*symbols, *(token for left, right in merges for token in (left, right, left + right))]
@@ -63,11 +70,10 @@ class Codes:
             raise ValueError(
                 f"codes of version {brief(self.version)} are not supported, only '0.1' and '0.2'"
             )
-        for merge in (merges := list(self.merges)):
-            match merge:
-                case (str(left), str(right)) if _SYMBOL.fullmatch(left) and _SYMBOL.fullmatch(right):
-                    continue
-            raise ValueError(f"a merge must be two symbols with no space or line end, not {brief(merge)}")
+        merges = list(self.merges)
+        for merge in merges:
+            if not _is_merge(merge):
+                raise ValueError(f"a merge must be two symbols with no space or line end, not {brief(merge)}")
         vars(self).update(merges=FrozenList((left, right) for left, right in merges))
 
     @cached_property
@@ -83,7 +89,8 @@ class Codes:
     def _segmented(
         self, text: Iterable[Block], separator: str, sampler: DropoutSampler | None
     ) -> Iterator[bytes]:
-        if re.search(rb"[\r\n]", joint := to_bytes(separator) + b" "):
+        joint = to_bytes(separator) + b" "
+        if re.search(rb"[\r\n]", joint):
             raise ValueError("the separator cannot hold a line end")
         n_bytes, text = look_ahead(text)
         segmenter = self._switch.after(n_bytes)
@@ -96,7 +103,8 @@ class Codes:
 
         `dropout` is the probability that a merge is passed over at each step; `seed` fixes the outcome.
         """
-        is_short = len(data := to_bytes(text)) <= BLOCK_BYTES
+        data = to_bytes(text)
+        is_short = len(data) <= BLOCK_BYTES
         lines = [Block(data, [])] if is_short else line_blocks(Documents.of(data), Run(progress=False))
         return to_text(b"".join(self._segmented(lines, separator, sampler_for(dropout, seed))))
 
@@ -190,7 +198,8 @@ def _parse(text: str) -> tuple[list[tuple[str, str]], str]:
     header = re.fullmatch(r" *#version:(.*)", lines[0][1])
     merges = []
     for number, line in lines[bool(header) :]:
-        if len(symbols := list(filter(None, line.split(" ")))) != 2:
+        symbols = list(filter(None, line.split(" ")))
+        if len(symbols) != 2:
             raise ValueError(
                 f"line {number} of a codes file must be two symbols and a space between, not {brief(line)}"
             )

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ._basics.fields import parse_json
-from ._basics.interface import UNSET, offered_by, suggesting_options
+from ._basics.interface import GREATEST, UNSET, offered_by, suggesting_options
 from ._basics.lazy import IMPORTING, cached_property, import_extra
 from ._basics.messages import warn_unused
 from ._basics.running import Run, resolve_workers
@@ -30,7 +30,6 @@ from ._formats.loading import load_model, save_model
 from ._formats.native import read_model, write_model
 from ._formats.ranks import to_tiktoken
 from ._formats.settings import chat_template_of, roles_of
-from ._jobs.counting import GREATEST
 from ._jobs.encoding import Decoder, Encoder, by_document
 from ._jobs.learning import Goal
 from ._jobs.mixing import Mix
@@ -50,7 +49,6 @@ from bpe_nb._model.model import (
     with_special_tokens,
 )
 from ._text.documents import Documents, blocks, chunks_of_stream, documents_to_study
-from ._text.patterns import PIECES
 from ._text.scripts import confined_to
 from ._text.splitting import splits_of
 from ._vocabulary.extend import extended, id_map, old_ids
@@ -93,7 +91,8 @@ class Tokenizer:
     @classmethod
     def _of(cls, model: Model, engine: str = "auto") -> Tokenizer:
         "A tokenizer round a finished model. The pickles of the first release call this by name."
-        (tokenizer := cls.__new__(cls))._hold(model, engine)
+        tokenizer = cls.__new__(cls)
+        tokenizer._hold(model, engine)
         return tokenizer
 
     def _hold(self, model: Model, engine: str) -> None:
@@ -155,7 +154,8 @@ class Tokenizer:
 
     def token_id(self, token: Text) -> int:
         "The id of this token, or a `ValueError` if it is not one token."
-        if (found := id_of_token(self._model, to_bytes(token))) is None:
+        found = id_of_token(self._model, to_bytes(token))
+        if found is None:
             raise ValueError(f"{token!r:.60} is not a token of this vocabulary")
         return found
 
@@ -499,10 +499,8 @@ class Tokenizer:
         """
         if (texts is None) != (vocab_size is None):
             raise TypeError("pruned takes both texts and a vocab_size, or neither and only `drop=...`")
-        run, documents = (
-            Run(self._engine, workers, progress),
-            None if texts is None else documents_to_study(texts),
-        )
+        run = Run(self._engine, workers, progress)
+        documents = None if texts is None else documents_to_study(texts)
         return self._of(pruned(self._model, documents, vocab_size, run, keep, drop), self._engine)
 
     def extended(
@@ -531,7 +529,8 @@ class Tokenizer:
         The other options are those of `train`. All of `texts` is used, even under superwords, where
         memory grows with the text: pass a large one as `Corpus(paths, sample_bytes=...)`.
         """
-        model, run = with_special_tokens(self._model, special_tokens), Run(self._engine, workers, progress)
+        model = with_special_tokens(self._model, special_tokens)
+        run = Run(self._engine, workers, progress)
         goal = Goal(
             0 if vocab_size is None else vocab_size, tie_break, min_frequency, max_token_bytes, target_ratio
         )
@@ -539,7 +538,7 @@ class Tokenizer:
         rule = None if scripts is None else confined_to(scripts)
         if vocab_size is not None:
             if tie_break is GREATEST and isinstance(model.alphabet, Pieces):
-                goal = goal._replace(tie_break=PIECES)
+                goal = goal._replace(tie_break="sentencepiece")
             mix = Mix(sources, weights, None if fair_on is None else named_texts(fair_on))
             return self._of(extended(model, mix, goal, run, rule), self._engine)
         if isinstance(texts, Mapping) or any(data for data, _ in Documents.of(sources[None]).chunks()):

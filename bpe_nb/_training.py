@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ._basics.interface import UNSET, suggesting_options
+from ._basics.interface import BYTES, GPT2, GREATEST, UNSET, suggesting_options
 from ._basics.limits import as_float, as_text, whole_number
 from ._basics.messages import warn_unused
 from ._basics.running import Run
@@ -18,14 +18,14 @@ from ._basics.utf8 import Text
 from ._corpus.corpus import Corpus, as_corpus
 from ._corpus.named import Sources, for_each, named_files, named_texts, parallel_texts, with_seed
 from ._corpus.sources import Paths
-from ._jobs.counting import BYTES, GPT2, GREATEST, count, has_counts, saved_counts_in, splitter_for
+from ._jobs.counting import count, has_counts, saved_counts_in, splitter_for
 from ._jobs.learning import Goal, learn_model
 from ._jobs.mixing import Mix
 from ._jobs.pieces import COVERAGE, learn_pieces
 from ._model.counts import WordCounts, counts_of_mapping
 from ._model.model import Model
 from ._text.documents import Documents
-from ._text.patterns import PIECES
+from ._text.regexes import PIECES
 from ._text.splitting import Patterns, Splitter
 from ._tokenizer import Tokenizer
 from ._vocabulary.superwords import learn_superwords
@@ -46,7 +46,7 @@ def _learner(
     splitter: Splitter, alphabet: str, coverage: float | None, run: Run
 ) -> Callable[[WordCounts, Goal], Model]:
     "What makes a model of the counts, once the options have been checked."
-    if splitter.patterns != PIECES:
+    if not splitter.is_for_characters:
         if coverage is not None:
             warn_unused("character_coverage", "every byte is a token without `alphabet='characters'`")
         return partial(learn_model, run=run)
@@ -54,34 +54,39 @@ def _learner(
         raise ValueError(f"the pattern {PIECES!r} and counts made with it are for `alphabet='characters'`")
     if coverage is not None and not 0 < as_float(coverage) <= 1:
         raise ValueError(f"character_coverage must be a share above 0 and up to 1, not {as_text(coverage)}")
-    return lambda counts, goal: learn_pieces(
-        counts,
-        goal._replace(tie_break=PIECES) if goal.tie_break is GREATEST else goal,
-        float(coverage or COVERAGE),
-        run,
-    )
 
+    def learn(counts: WordCounts, goal: Goal) -> Model:
+        if goal.tie_break is GREATEST:
+            goal = goal._replace(tie_break="sentencepiece")
+        return learn_pieces(counts, goal, float(coverage or COVERAGE), run)
 
+    return learn
+
+# %% ../nbs/internals/training.ipynb #5572be3d
 def _trained(mix: Mix, run: Run, given: Mapping[str, Any], seed: int | None = None) -> Tokenizer:
     "A tokenizer by the options that are `given` to one of the training functions."
-    sources, max_words = list(mix.sources.values()), given.get("max_words")
-    splitter = splitter_for(
-        sources, _pattern_for(given["alphabet"], given["pattern"]), given["special_tokens"]
-    )
+    sources = list(mix.sources.values())
+    max_words = given.get("max_words")
+    pattern = _pattern_for(given["alphabet"], given["pattern"])
+    splitter = splitter_for(sources, pattern, given["special_tokens"])
     goal = Goal(**{name: given[name] for name in Goal._fields if name in given})
     goal = goal.from_bytes(len(splitter.added_tokens))
     learn = _learner(splitter, given["alphabet"], given["character_coverage"], run)
-    if (start := given["superwords_from"]) is None:
-        return Tokenizer._of(learn(*mix.counted(splitter, goal, run, max_words)), run.engine)
+    start = given["superwords_from"]
+    if start is None:
+        counts, goal = mix.counted(splitter, goal, run, max_words)
+        return Tokenizer._of(learn(counts, goal), run.engine)
     if mix.shares or mix.parallel:
         raise ValueError(f"{_NEEDS_TEXT}, and weights and fair merges work on counts")
-    for source in filter(has_counts, sources):
-        holder = [*(file.name for file in saved_counts_in(source)), "a source"][0]
-        raise ValueError(f"{holder} holds counts; {_NEEDS_TEXT}")
+    for source in sources:
+        if has_counts(source):
+            saved = saved_counts_in(source)
+            holder = saved[0].name if saved else "a source"
+            raise ValueError(f"{holder} holds counts; {_NEEDS_TEXT}")
     text = Documents.joined([Documents.of(source) for source in sources])
     return Tokenizer._of(learn_superwords(text, splitter, goal, start, seed or 0, run, max_words), run.engine)
 
-
+# %% ../nbs/internals/training.ipynb #69249417
 def train(
     texts: Text | Iterable[Text] | Mapping[str, Any],
     vocab_size: int,
@@ -114,7 +119,7 @@ def train(
       `<unk>`, `<s>`, `</s>` and the special tokens then come first. The commonest characters get tokens,
       up to the share `character_coverage` of the text (default 0.99995); the rest fall back on bytes.
     - `weights` maps each source's name to its share of the bytes, which its counts are scaled to.
-      `min_frequency` is then for a mix as large as the sources together. By default they are just added up.
+      `min_frequency` is then for a mix as large as the sources together. Without it, counts are summed.
     - `fair_on` maps each source's name to a text that says the same in that language. Each merge is then
       the best pair of the language that needs the most tokens for it. One that runs out of pairs drops out.
     - `tie_break` picks among equal counts: the "greatest" or "smallest" pair of byte strings, "lowest_id",
@@ -168,14 +173,14 @@ def count_files(
     paths, and are added in. `pattern`, `alphabet`, `special_tokens`, `engine`, `workers` and `progress` are
     those of `train`; where the first three are not given, saved counts bring their own.
 
-    max_words: keep only this many distinct words, the most frequent, and warn of how much was dropped.
-        Memory then follows the cap, with the rest in a temporary file. The counts that remain are exact.
-    client: a Dask client, or the address of a scheduler, whose workers do the counting.
+    - `max_words` keeps only this many distinct words, the most frequent, and warns of how much was dropped.
+      Memory then follows the cap, with the rest in a temporary file. The counts that remain are exact.
+    - `client` is a Dask client, or the address of a scheduler, whose workers do the counting.
     """
-    corpus, run = as_corpus(paths, locals()), Run(engine, workers, progress, client)
-    return count(
-        corpus, splitter_for([corpus], _pattern_for(alphabet, pattern), special_tokens), run, max_words
-    )
+    corpus = as_corpus(paths, locals())
+    run = Run(engine, workers, progress, client)
+    splitter = splitter_for([corpus], _pattern_for(alphabet, pattern), special_tokens)
+    return count(corpus, splitter, run, max_words)
 
 # %% ../nbs/internals/training.ipynb #e756a5a8
 @suggesting_options
@@ -212,11 +217,11 @@ def train_files(
 ) -> Tokenizer:
     """Like `train`, from a file, a folder or a glob (`str` or `Path`), a list of those, or a `Corpus`.
 
-    `paths` may map names to any of those. In `fair_on`, a `str` that has the form of a path is one.
+    `paths` may map names to any of those. In `fair_on`, a `str` such as "dev.en" is taken as a path.
     Each named source is sampled by itself, and with `weights` or `fair_on` each has its own `max_words`.
 
     `max_words` and a Dask `client` are as for `count_files`, and so are the options from `format` on.
-    `seed` serves both `sample_bytes` and `superwords_from`, but then a `Corpus` keeps its own sample.
+    `seed` serves both `sample_bytes` and `superwords_from`, but a `Corpus` samples by its own seed.
     """
     given = dict(locals())
     sources, seed = with_seed(named_files(paths), given, is_random=superwords_from is not None)
@@ -265,7 +270,9 @@ def train_counts(
     """
     if superwords_from is not None:
         raise ValueError(f"{_NEEDS_TEXT}; use train or train_files")
-    given, run, pattern = dict(locals()), Run(engine, workers, progress), _pattern_for(alphabet, pattern)
+    given = dict(locals())
+    run = Run(engine, workers, progress)
+    pattern = _pattern_for(alphabet, pattern)
     is_named = isinstance(counts, dict) and isinstance(next(iter(counts.values()), 0), Mapping)
     named: Any = counts if is_named else {None: counts}
     special = special_tokens if isinstance(special_tokens, Collection | None) else list(special_tokens)

@@ -47,7 +47,8 @@ _all_ = ["Codes", "learn_codes", "load_codes"]
 class ClassicModel:
     """A classic BPE model, from `train` or `load`. It is immutable, and can be pickled.
 
-    `.vocab` and `.merges` print the mark as `.end_of_word`. Text that looks the same has other ids.
+    `.vocab` and `.merges` print the end-of-word symbol as `.end_of_word`.
+    Text that looks the same has other ids.
     `Model` is another name for this class.
     """
 
@@ -57,7 +58,8 @@ class ClassicModel:
     def __init__(
         self, _alphabet: str, _pairs: Iterable[IdPair], end_of_word: str, _engine: str = "auto"
     ) -> None:
-        tokens, merges = [*map(str.encode, _alphabet + " ")], []
+        tokens = [*map(str.encode, _alphabet + " ")]
+        merges = []
         for left, right in _pairs:
             merges.append((tokens[left], tokens[right]))
             tokens.append(tokens[left] + tokens[right])
@@ -65,7 +67,8 @@ class ClassicModel:
 
     @classmethod
     def _of(cls, inner: InnerModel, engine: str) -> "ClassicModel":
-        (made := cls.__new__(cls))._hold(inner, engine)
+        made = cls.__new__(cls)
+        made._hold(inner, engine)
         return made
 
     def _hold(self, inner: InnerModel, engine: str) -> None:
@@ -82,12 +85,12 @@ class ClassicModel:
 
     @property
     def end_of_word(self) -> str:
-        "How the mark is printed."
+        "How the end-of-word symbol is printed."
         return self._model.alphabet.printed(b" ").decode()
 
     @property
     def vocab(self) -> list[str]:
-        "The tokens in order of id: the characters, the mark, then one for each merge."
+        "The tokens in order of id: the characters, the end-of-word symbol, then one for each merge."
         return self._printed[:-1]
 
     @property
@@ -162,13 +165,11 @@ def train(
 ) -> ClassicModel:
     """Learn `n_merges` merges over the characters of `text`, split on white space.
 
-    `text` is one text, an iterable of documents, or a `Corpus` of files. `end_of_word` is how the mark
-    is printed. The other options are those of `bpe_nb.train`. If the pairs run out, there is a warning.
+    `text` is one text, an iterable of documents, or a `Corpus` of files. `end_of_word` is how a word's
+    end is printed. The other options are those of `bpe_nb.train`. If the pairs run out, there is a warning.
     """
-    start, run = (
-        partial(classic_model, merges=[], mark=checked_mark(end_of_word)),
-        Run(engine, progress=progress),
-    )
+    start = partial(classic_model, merges=[], mark=checked_mark(end_of_word))
+    run = Run(engine, progress=progress)
     bare, merges = learn_over_characters(text, AT_WHITE_SPACE, start, n_merges, tie_break, min_frequency, run)
     return ClassicModel._of(classic_model(characters_of(bare), merges, end_of_word), engine)
 

@@ -32,7 +32,8 @@ _all_ = ["Picture"]
 def _first(items: Sequence[Any], limit: int | None) -> tuple[Sequence[Any], str]:
     "The items to draw, and a remark on the rest."
     shown = items if limit is None else items[: whole_number(limit, "limit", least=0)]
-    return shown, f"… and {len(items) - len(shown):,} more" * (len(shown) < len(items))
+    n_more = len(items) - len(shown)
+    return shown, f"… and {n_more:,} more" if n_more else ""
 
 
 def tokens(
@@ -50,15 +51,22 @@ def tokens(
     """
     items: Sequence[Any]
     if text is not None:
-        shown, rest = _first(items := (view := view_of(source)).encode(text), limit)
+        view = view_of(source)
+        items = view.encode(text)
+        shown, rest = _first(items, limit)
         chips = [chip_of(view, token_id) for token_id in shown]
     elif isinstance(source, Iterable) and not isinstance(source, str | bytes):
-        shown, rest = _first(items := list(source), limit)
+        items = list(source)
+        shown, rest = _first(items, limit)
         chips = [Chip(spell(to_bytes(token))) for token in shown]
     else:
         raise TypeError("tokens() takes a tokenizer and a text, or a list of tokens")
     if ids is not False:
-        numbers = list(ids) if isinstance(ids, Iterable) else None if text is None else items
+        numbers: Sequence[Any] | None = None
+        if isinstance(ids, Iterable):
+            numbers = list(ids)
+        elif text is not None:
+            numbers = items
         if numbers is None or len(numbers) != len(items):
             raise ValueError(f"ids must be a list with an id for each of the {len(items):,} tokens")
         chips = [chip._replace(caption=str(whole_number(n, "an id"))) for chip, n in zip(chips, numbers)]
@@ -104,12 +112,14 @@ def side_by_side(
     named = tokenizers.items() if isinstance(tokenizers, Mapping) else enumerate(tokenizers, 1)
     rows: list[Sequence[str | list[Chip]]] = []
     for name, tokenizer in named:
-        ids = (view := view_of(tokenizer)).encode(text)
+        view = view_of(tokenizer)
+        ids = view.encode(text)
         shown, rest = _first(ids, limit)
-        chips = [chip_of(view, token_id) for token_id in shown] + [Chip("…", rest)] * bool(rest)
-        rows.append(
-            [str(name), f"{len(ids):,}", f"{len(to_bytes(text)) / len(ids):.2f}" if ids else "", chips]
-        )
+        chips = [chip_of(view, token_id) for token_id in shown]
+        if rest:
+            chips.append(Chip("…", rest))
+        ratio = f"{len(to_bytes(text)) / len(ids):.2f}" if ids else ""
+        rows.append([str(name), f"{len(ids):,}", ratio, chips])
     return grid([["", "tokens", "bytes/token", ""], *rows])
 
 # %% ../nbs/internals/display/display.ipynb #1545400a
@@ -122,10 +132,11 @@ def tree(tokenizer: _AnyTokenizer, token: int | Text) -> Picture:
     if isinstance(token, str | bytes):
         token_id = view.learned.get(to_bytes(token))
         starts = view.starts(token) if token_id is None else [view.start_of(token_id)]
-    elif (token_id := whole_number(token, "a token's id")) in view.tokens:
-        starts = [view.start_of(token_id)]
     else:
-        raise ValueError(f"id {token_id} is not in the vocabulary")
+        token_id = whole_number(token, "a token's id")
+        if token_id not in view.tokens:
+            raise ValueError(f"id {token_id} is not in the vocabulary")
+        starts = [view.start_of(token_id)]
     return tree_of(view, trace(starts, view.ranks)[0])
 
 # %% ../nbs/internals/display/display.ipynb #e278fa36
@@ -137,9 +148,8 @@ def replay(tokenizer: _AnyTokenizer, text: Text, *, n_rows: int | None = 6) -> P
     """
     view = view_of(tokenizer)
     roots, steps = trace(view.starts(text), view.ranks)
-    steps_picture = steps_table(
-        view, roots, steps, len(steps) + 1 if n_rows is None else whole_number(n_rows, "n_rows", 2)
-    )
+    n_rows = len(steps) + 1 if n_rows is None else whole_number(n_rows, "n_rows", least=2)
+    steps_picture = steps_table(view, roots, steps, n_rows)
     return replace(steps_picture, html=slider_of(view, roots, steps) + steps_picture.html)
 
 # %% ../nbs/internals/display/display.ipynb #aee39359
@@ -164,8 +174,10 @@ def summary(tokenizer: _AnyTokenizer) -> Picture:
     """Describe `tokenizer`: its size and settings, and its first, last and longest learned tokens."""
     view = view_of(tokenizer)
     rows = facts(view)
-    if made := list(dict.fromkeys(token_id for _, token_id in sorted(view.ranks.values()))):
+    made = list(dict.fromkeys(token_id for _, token_id in sorted(view.ranks.values())))
+    if made:
         rows.append(("first merges", some(view, made[:10], 10)))
-        rows += [("last merges", some(view, made[10:][-6:], 6))] * (len(made) > 10)
+        if len(made) > 10:
+            rows.append(("last merges", some(view, made[10:][-6:], 6)))
         rows.append(("longest", some(view, longest(view)[: min(3, len(made))], 3)))
     return grid(rows)

@@ -121,7 +121,8 @@ def curves(
         ceilings = {
             name: c.ceiling for name, c in named.items() if ceilings and isinstance(c, CompressionCurve)
         }
-    ax, letter = _axes(ax, figsize), Lettering()
+    ax = _axes(ax, figsize)
+    letter = Lettering()
     with _redrawing(ax) as drawn:
         drawn["curves"] += new
         drawn["landmarks"] |= landmarks or {}
@@ -130,7 +131,8 @@ def curves(
         label_of = {name: label for label, (name, _) in zip(labels, drawn["curves"])}
         lines = {label: line for label, (_, line) in zip(labels, drawn["curves"])}
         limits = {label_of.get(name) or letter(name): ratio for name, ratio in drawn["ceilings"].items()}
-        points, title = {letter(str(name)): at for name, at in drawn["landmarks"].items()}, letter(title)
+        points = {letter(str(name)): at for name, at in drawn["landmarks"].items()}
+        title = letter(title)
         with _lettered(letter, ax):
             ratio_chart(ax, lines, title, points, limits)
     return ax
@@ -158,10 +160,12 @@ def panels(
     lines = [{printable(str(name)): _line(curve) for name, curve in each.items()} for each in panels.values()]
     if not (lines and all(lines)):
         raise ValueError("there are no curves to draw")
-    letter, names = Lettering(), list(dict.fromkeys(name for each in lines for name in each))
+    letter = Lettering()
+    names = list(dict.fromkeys(name for each in lines for name in each))
     label_of = dict(zip(names, shortened(map(letter, names), 30)))
     labelled = [{label_of[name]: _thinned(*line) for name, line in each.items()} for each in lines]
-    titles, title = [letter(str(each)) for each in panels], letter(title)
+    titles = [letter(str(each)) for each in panels]
+    title = letter(title)
     # A notebook's first figure turns on the showing of figures, and `lettering` would undo that setting.
     figure = figure or panel_figure(len(lines), len(names))
     with lettering(letter):
@@ -183,10 +187,11 @@ def landmarks(
     The ratios are those on `held_out`. `pattern` says what a word is. The other options are as for `train`.
     """
     splitter = Splitter.for_training(pattern, ())
-    run, texts = Run(engine, workers, progress), [documents_to_study(training), documents_to_study(held_out)]
+    run = Run(engine, workers, progress)
+    texts = [documents_to_study(training), documents_to_study(held_out)]
     known, measured = (count(replace(text, name=None), splitter, run) for text in texts)
     if not (known and measured):
-        raise empty_text(texts[bool(known)])
+        raise empty_text(texts[1] if known else texts[0])
     alphabet = {char for word in known.packed.words() for char in to_text(word)}
     n_characters = sum(len(to_text(word)) * n for word, n in measured.packed.as_dict().items())
     return {
@@ -211,11 +216,14 @@ def costs(
     if that is given. The top scale counts the parameters of an embedding table of that `width`.
     `ax` and `figsize` are as for `curves`.
     """
-    counted, width = _checked(training or _checked(curve)), whole_number(width, "width", least=1)
-    sizes, n_tokens = np.array(_checked(curve).vocab_sizes), np.array(curve.n_tokens)
+    counted = _checked(training or _checked(curve))
+    width = whole_number(width, "width", least=1)
+    sizes = np.array(_checked(curve).vocab_sizes)
+    n_tokens = np.array(curve.n_tokens)
     doubled = sizes[sizes >= 2 * sizes[0]]
     saved = 1 - n_tokens[doubled - sizes[0]] / n_tokens[doubled // 2 - sizes[0]]
-    ax, letter = _axes(ax, figsize), Lettering()
+    ax = _axes(ax, figsize)
+    letter = Lettering()
     title = letter(title)
     with _lettered(letter, ax):
         styled_axes(title, "vocabulary size (tokens)", "% of text or vocabulary", ax)
@@ -236,7 +244,8 @@ def costs(
 def _embedding_scale(ax: "Axes", width: int) -> None:
     from matplotlib.ticker import NullLocator
 
-    to_millions, to_size = partial(np.multiply, width / 1e6), partial(np.multiply, 1e6 / width)
+    to_millions = partial(np.multiply, width / 1e6)
+    to_size = partial(np.multiply, 1e6 / width)
     top = ax.secondary_xaxis("top", functions=(to_millions, to_size))
     top.set_xlabel(f"million parameters at width {width:,}", color="#555555", fontsize="small")
     top.xaxis.set_major_locator(roomy_locator())

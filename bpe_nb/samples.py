@@ -70,7 +70,8 @@ def parallel(languages: Iterable[str]) -> dict[str, str]:
 # %% ../nbs/internals/samples.ipynb #6a249354
 def read(path: str | Path, **options: Any) -> str:
     "The text of the file at `path`. The `options`, such as `encoding`, are those of `Corpus`."
-    data = b"".join(chunk + b"\n\n" * is_last for chunk, is_last in Corpus(path, **options).chunks())
+    chunks = Corpus(path, **options).chunks()
+    data = b"".join(chunk + b"\n\n" if ends_document else chunk for chunk, ends_document in chunks)
     return data.removesuffix(b"\n\n").decode("utf-8", "replace")
 
 # %% ../nbs/internals/samples.ipynb #acaa3b4d

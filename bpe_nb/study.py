@@ -72,7 +72,10 @@ def _ratios(curve: CompressionCurve) -> _Line:
 # %% ../nbs/internals/study/study.ipynb #dac398e1
 class _Study:
     def __init__(self, training: _Texts, held_out: _Texts, vocab_size: int, run: Run) -> None:
-        self.training, self.held_out, self.vocab_size, self.run = training, held_out, vocab_size, run
+        self.training = training
+        self.held_out = held_out
+        self.vocab_size = vocab_size
+        self.run = run
         self.shares = {name: Fraction(1, len(training)) for name in training}
         self.ours = self.trained(training, weights=dict.fromkeys(training, 1))
 
@@ -148,7 +151,8 @@ class _Study:
             )
             return np.concatenate([ids for ids, _ in encoded])
 
-        n_bytes, held_out = sum(map(len, self.held_out[name])), ids_of(self.held_out[name])
+        n_bytes = sum(map(len, self.held_out[name]))
+        held_out = ids_of(self.held_out[name])
         bits = total_bits(ids_of(self.training[name]), held_out, tokenizer.vocab_size)
         return round(n_bytes / len(held_out), 4), round(bits / n_bytes, 4)
 
@@ -195,7 +199,9 @@ def measure(
     """
     if not isinstance(sources, Mapping):
         raise TypeError(f"sources must map names to files, such as {{'mine': {sources!r:.60}}}")
-    training, held_out, run = _Texts(), _Texts(), Run("auto", workers, False)
+    training = _Texts()
+    held_out = _Texts()
+    run = Run("auto", workers, False)
     for name, corpus in named_files(sources).items():
         with naming(f"the source {name!r}"):
             if not isinstance(corpus, Corpus):
