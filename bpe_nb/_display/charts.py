@@ -113,29 +113,34 @@ _SHADES = (1, 0.45, 0.72, 0.15)  # how much of the colour's light is kept
 
 
 def _shade(colour: str, number: int) -> str:
-    return (
-        "#" + bytes(round(part * _SHADES[number % len(_SHADES)]) for part in bytes.fromhex(colour[1:])).hex()
-    )
+    "`colour`, darkened for line `number` of its subject."
+    light = _SHADES[number % len(_SHADES)]
+    parts = bytes.fromhex(colour[1:])
+    return "#" + bytes(round(part * light) for part in parts).hex()
 
-
+# %% ../../nbs/internals/display/charts.ipynb #f2027a55
 def _dashes_of(names: Collection[str]) -> dict[str, Any]:
     found = {}
     for ending, dashes in [("training text", _DASHES[1]), ("word list", _DASHES[3])]:
-        if first := next((name for name in names if name.endswith(ending)), None):
+        first = next((name for name in names if name.endswith(ending)), None)
+        if first:
             found[first] = dashes
     free = cycle([dashes for dashes in _DASHES if dashes not in found.values()])
     return {name: found.get(name) or next(free) for name in names}
 
-
+# %% ../../nbs/internals/display/charts.ipynb #26d80533
 def styles_of(names: Iterable[str]) -> dict[str, dict[str, Any]]:
     "For each name, the options that `plot` needs to draw its line."
     subjects = {name: name.partition(",")[0] for name in names}
     colours = {subject: colour for subject, colour in zip(_SUBJECTS, COLOURS) if subject in subjects.values()}
     free = cycle([colour for colour in COLOURS if colour not in colours.values()] or COLOURS)
     colours |= {subject: next(free) for subject in dict.fromkeys(subjects.values()) if subject not in colours}
-    styles, seen, dashes = {}, Counter[str](), _dashes_of(subjects)
+    styles = {}
+    seen = Counter[str]()
+    dashes = _dashes_of(subjects)
     for (name, subject), marker in zip(subjects.items(), cycle(_MARKERS)):
-        colour, seen[subject] = _shade(colours[subject], seen[subject]), seen[subject] + 1
+        colour = _shade(colours[subject], seen[subject])
+        seen[subject] += 1
         styles[name] = {
             "label": name,
             "color": colour,
@@ -149,11 +154,13 @@ def styles_of(names: Iterable[str]) -> dict[str, dict[str, Any]]:
 # %% ../../nbs/internals/display/charts.ipynb #adbdce7c
 def label_points(ax: "Axes", points: Sequence[tuple[str, Any, Any]]) -> None:
     "Write each (name, point, colour) where it covers least. Call this once scales and limits are set."
-    if points and (engine := ax.figure.figure.get_layout_engine()):
+    engine = ax.figure.figure.get_layout_engine()
+    if points and engine:
         engine.execute(ax.figure.figure)
     paths = [line.get_transform().transform_path(line.get_path()) for line in ax.lines]
     taken: list[Any] = []
-    size, dots = _points(0.9), ax.transData.transform(np.reshape([point for _, point, _ in points], (-1, 2)))
+    size = _points(0.9)
+    dots = ax.transData.transform(np.reshape([point for _, point, _ in points], (-1, 2)))
     for (name, point, colour), dot in zip(points, dots):
         text = _wrapped(printable(name), ax, 0.45, 0.9)
         label = ax.annotate(text, point, (0, 0), textcoords="offset points", va="center", parse_math=False)
@@ -177,9 +184,11 @@ def label_points(ax: "Axes", points: Sequence[tuple[str, Any, Any]]) -> None:
 def _spread(heights: Sequence[float], sizes: Sequence[float], bottom: float, top: float) -> list[float]:
     "Ascending `heights`, moved until labels of these `sizes` fit around them, between `bottom` and `top`."
     gaps = [(below + above) / 2 for below, above in pairwise(sizes)]
-    up, down = list(heights), list(heights)
+    up = list(heights)
+    down = list(heights)
     for i, j in zip(range(len(gaps)), reversed(range(len(gaps)))):
-        up[i + 1], down[j] = max(up[i + 1], up[i] + gaps[i]), min(down[j], down[j + 1] - gaps[j])
+        up[i + 1] = max(up[i + 1], up[i] + gaps[i])
+        down[j] = min(down[j], down[j + 1] - gaps[j])
     lowered = [min((up[i] + down[i]) / 2, top - sum(gaps[i:]) - sizes[-1] / 2) for i in range(len(heights))]
     return [max(height, bottom + sum(gaps[:i])) for i, height in enumerate(lowered)]
 
@@ -193,7 +202,8 @@ def label_lines(ax: "Axes", landmarks: Mapping[str, tuple[float, float]] | None 
         line for line in ax.lines if not str(line.get_label()).startswith("_child") and len(line.get_path())
     ]
     ends = {line: tuple(np.asarray(line.get_xydata())[-1]) for line in named}
-    to_fraction, size = ax.transData + ax.transAxes.inverted(), _points(0.9)
+    to_fraction = ax.transData + ax.transAxes.inverted()
+    size = _points(0.9)
     lines = sorted(
         (line for line in named if to_fraction.transform(ends[line])[0] > 0.9),
         key=lambda line: np.asarray(line.get_ydata())[:-3:-1].tolist(),
@@ -256,12 +266,15 @@ def panel_figure(n_panels: int, n_labels: int) -> "Figure":
 def panel_chart(figure: Any, panels: Sequence[tuple[str, Lines]], title: str, ylabel: str) -> "list[Axes]":
     "Draw each (title, lines) on `figure`."
     styles = styles_of(name for _, lines in panels for name in lines)
-    axes, handles, n_columns = list["Axes"](), {}, min(len(panels), 2)
+    axes = list["Axes"]()
+    handles = {}
+    n_columns = min(len(panels), 2)
     for number, (heading, lines) in enumerate(panels):
         ax = figure.add_subplot(
             ceil(len(panels) / 2), n_columns, number + 1, sharex=axes[0] if axes else None
         )
-        is_lowest, is_left = number + n_columns >= len(panels), number % n_columns == 0
+        is_lowest = number + n_columns >= len(panels)
+        is_left = number % n_columns == 0
         styled_axes(heading, "vocabulary size (tokens)" if is_lowest else "", ylabel if is_left else "", ax)
         ax.set_title(ax.get_title("left"), loc="left", fontsize=_points(1), parse_math=False)
         for name, line in lines.items():
@@ -329,9 +342,11 @@ class Lettering:
     def _drawable(self, char: str) -> str:
         if char.isascii() or ord(char) in self._usual:
             return char
-        if (family := _family_with(char)) is None:
+        family = _family_with(char)
+        if family is None:
             return ascii(char)[1:-1]
-        self.families += [] if family in self.families else [family]
+        if family not in self.families:
+            self.families.append(family)
         return char
 
 
@@ -347,18 +362,23 @@ def shortened(names: Iterable[str], width: int = 36) -> list[str]:
     labels: list[str] = []
     for given in names:
         name = f" {given}" if not given or given.startswith("_child") else given
-        short = label = (
-            name if len(name) <= width else f"{name[: width // 3]}…{name[width // 3 + 1 - width :]}"
-        )
+        short = name
+        if len(name) > width:
+            n_first = width // 3
+            n_last = width - n_first - 1
+            short = f"{name[:n_first]}…{name[-n_last:]}"
+        label = short
         copies = 1
         while label in labels:
-            label = f"{short} ({(copies := copies + 1)})"
+            copies += 1
+            label = f"{short} ({copies})"
         labels.append(label)
     return labels
 
 # %% ../../nbs/internals/display/charts.ipynb #41b84a0a
 def chart_format(path: str | os.PathLike[str]) -> str:
-    if (ending := Path(path).suffix.lower()) not in (".png", ".svg", ".pdf"):
+    ending = Path(path).suffix.lower()
+    if ending not in (".png", ".svg", ".pdf"):
         raise ValueError(f"the chart's name must end in .png, .svg or .pdf, which {os.fspath(path)} does not")
     return ending[1:]
 

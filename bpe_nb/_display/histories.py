@@ -40,21 +40,26 @@ def _candidates(words: list[list[Node]], ranks: Ranks) -> Iterator[tuple[int, in
     "The rank, word, place and new id of each merge that could be made."
     for number, word in enumerate(words):
         for place, (left, right) in enumerate(pairwise(word)):
-            if found := ranks.get((left.id, right.id)):
+            found = ranks.get((left.id, right.id))
+            if found:
                 yield found[0], number, place, found[1]
 
 # %% ../../nbs/internals/display/histories.ipynb #1a7b9715
 def trace(starts: Sequence[Start], ranks: Ranks) -> tuple[list[Node], list[Node]]:
     "The final tokens as nodes, and for each step the first node that it made."
-    if (size := sum(len(start.ids) for start in starts)) > MAX_TRACED:
+    size = sum(len(start.ids) for start in starts)
+    if size > MAX_TRACED:
         raise ValueError(f"{size:,} symbols are too many to draw merge by merge: the limit is {MAX_TRACED:,}")
-    words, steps = [[Node(symbol) for symbol in start.ids] for start in starts], list[Node]()
+    words = [[Node(symbol) for symbol in start.ids] for start in starts]
+    steps = list[Node]()
     while best := min(_candidates(words, ranks), default=None):
         rank, number, place, new_id = best
         is_new = not steps or steps[-1].rank != rank
-        node = Node(new_id, len(steps) + is_new, rank, tuple(words[number][place : place + 2]))
+        step = len(steps) + 1 if is_new else len(steps)
+        node = Node(new_id, step, rank, tuple(words[number][place : place + 2]))
         words[number][place : place + 2] = [node]
-        steps += [node] * is_new
+        if is_new:
+            steps.append(node)
     for word, start in zip(words, starts):
         if start.whole is not None and len(word) > 1:
             steps.append(Node(start.whole, len(steps) + 1, None, tuple(word)))
@@ -74,22 +79,26 @@ class Visit(NamedTuple):
 def walk(roots: Sequence[Node]) -> Iterator[Visit]:
     stack = [Visit(root, None, ()) for root in reversed(roots)]
     while stack:
-        yield (visit := stack.pop())
+        visit = stack.pop()
+        yield visit
         for number, part in enumerate(reversed(visit.node.parts)):
             stack.append(Visit(part, visit.node.step, (*visit.path, number == 0)))
 
 # %% ../../nbs/internals/display/histories.ipynb #19ac7a26
 def _origin(node: Node) -> str:
-    return "" if not node.parts else "taken whole" if node.rank is None else f"merge {node.rank}"
+    return "taken whole" if node.rank is None else f"merge {node.rank}"
 
 
 def _outline(view: View, visits: Sequence[Visit], coloured: bool) -> str:
     lines = []
     for node, _, path in visits:
         trunk = "".join("   " if is_last else "│  " for is_last in path[:-1])
-        branch = "" if not path else "└─ " if path[-1] else "├─ "
+        branch = ""
+        if path:
+            branch = "└─ " if path[-1] else "├─ "
         label = (chip_ansi if coloured else chip_text)(chip_of(view, node.id))
-        lines.append(f"{trunk}{branch}{label}" + f"  ({_origin(node)})" * bool(node.parts))
+        origin = f"  ({_origin(node)})" if node.parts else ""
+        lines.append(f"{trunk}{branch}{label}{origin}")
     return "\n".join(lines)
 
 # %% ../../nbs/internals/display/histories.ipynb #c7e1fdf3
@@ -106,7 +115,7 @@ def _levels(view: View, visits: Sequence[Visit]) -> str:
             + ";text-align:center;vertical-align:bottom;padding:3px 8px;border-radius:4px"
         )
         content = f'<code dir="ltr" style="background:none;color:inherit">{as_html(label)}</code>'
-        origin = f"<br><small>{_origin(node)}</small>" * bool(node.parts)
+        origin = f"<br><small>{_origin(node)}</small>" if node.parts else ""
         levels[len(path)] += f'<td {span} title="id {node.id}" style="{style}">{content}{origin}</td>'
     return table_html(levels, "border-collapse:separate;border-spacing:3px;line-height:1.3")
 
@@ -124,11 +133,12 @@ def _caption(view: View, steps: Sequence[Node], step: int) -> str:
 
 
 def _count(n: int) -> str:
-    return f"{n} token" + "s" * (n != 1)
+    return "1 token" if n == 1 else f"{n} tokens"
 
 
 def steps_table(view: View, roots: Sequence[Node], steps: Sequence[Node], n_rows: int) -> Picture:
-    visits, n_rows = list(walk(roots)), min(n_rows, len(steps) + 1)
+    visits = list(walk(roots))
+    n_rows = min(n_rows, len(steps) + 1)
     chosen = [len(steps) * k // max(n_rows - 1, 1) for k in range(n_rows)]
     rows: list[Sequence[Cell]] = []
     for before, step in zip([0, *chosen], chosen):
@@ -157,12 +167,15 @@ _STYLE = (
 
 def _between(start: int, until: int, text: str, style: str = "") -> str:
     "An element that shows `text` from step `start` until before step `until`."
-    extra = f' style="{style}"' * bool(style) + ' hidden="hidden"' * (start > 0)
+    extra = f' style="{style}"' if style else ""
+    if start > 0:
+        extra += ' hidden="hidden"'
     return f'<span data-from="{start}" data-until="{until}" data-text="{as_html(text)}"{extra}></span>'
 
 # %% ../../nbs/internals/display/histories.ipynb #01c45cf5
 def slider_of(view: View, roots: Sequence[Node], steps: Sequence[Node]) -> str:
-    visits, end = list(walk(roots)), len(steps) + 1
+    visits = list(walk(roots))
+    end = len(steps) + 1
     control = (
         f'<input type="range" min="0" max="{len(steps)}" value="0" aria-label="merges applied"'
         ' autocomplete="off" data-lm-suppress-shortcuts="true" onclick="this.focus()"'

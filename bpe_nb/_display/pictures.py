@@ -104,12 +104,14 @@ _RIGHT_TO_LEFT = regex.compile(r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}\p{Bidi_Class
 
 def chip_text(chip: Chip) -> str:
     caption = f"[{chip.caption}]" if chip.caption else ""
-    return chip.label + "\u200e" * bool(_RIGHT_TO_LEFT.search(chip.label)) + caption
+    mark = "\u200e" if _RIGHT_TO_LEFT.search(chip.label) else ""
+    return chip.label + mark + caption
 
 
 def chip_ansi(chip: Chip) -> str:
     colour = _TERMINAL_BACKGROUNDS[_hue(chip.label)]
-    return f"\x1b[{'1;4;' * chip.marked}38;5;16;48;5;{colour}m{chip_text(chip)}\x1b[0m"
+    bold_and_underlined = "1;4;" if chip.marked else ""
+    return f"\x1b[{bold_and_underlined}38;5;16;48;5;{colour}m{chip_text(chip)}\x1b[0m"
 
 # %% ../../nbs/internals/display/pictures.ipynb #ad014d54
 _ENDS_LINE = regex.compile(r"(?<!\\)(?:\\\\)*\\n$")
@@ -120,10 +122,14 @@ def row(chips: Sequence[Chip], *, break_lines: bool = False) -> Picture:
     breaks = [break_lines and bool(_ENDS_LINE.search(chip.label)) for chip in chips[:-1]]
 
     def joined(parts: Iterable[str], line_break: str) -> str:
-        return "".join(map(str.__add__, parts, [*(line_break if new else " " for new in breaks), ""]))
+        gaps = [line_break if ends_line else " " for ends_line in breaks]
+        return "".join(part + gap for part, gap in zip(parts, [*gaps, ""]))
 
-    forms = (chip_html, "<br>"), (chip_text, "\n"), (chip_ansi, "\n")
-    return Picture(*(joined(map(form, chips), line_break) for form, line_break in forms))
+    return Picture(
+        html=joined(map(chip_html, chips), "<br>"),
+        text=joined(map(chip_text, chips), "\n"),
+        ansi=joined(map(chip_ansi, chips), "\n"),
+    )
 
 # %% ../../nbs/internals/display/pictures.ipynb #b04b4ebc
 _WIDE = regex.compile(r"[\p{East_Asian_Width=W}\p{East_Asian_Width=F}]")

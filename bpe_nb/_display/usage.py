@@ -17,12 +17,14 @@ def unused(view: View, uses: Counter[int]) -> tuple[list[int], list[int]]:
     parts: dict[int, list[int]] = {}
     for pair, (_, made) in view.ranks.items():
         parts.setdefault(made, []).extend(pair)
-    needed, stack = set(uses), list(uses)
+    needed = set(uses)
+    stack = list(uses)
     while stack:
         new = set(parts.get(stack.pop(), ())) - needed
         needed |= new
         stack += new
-    return sorted(parts.keys() & needed - uses.keys()), sorted(parts.keys() - needed)
+    stepping_stones = (parts.keys() & needed) - uses.keys()
+    return sorted(stepping_stones), sorted(parts.keys() - needed)
 
 # %% ../../nbs/internals/display/usage.ipynb #d890b291
 def longest_report(view: View, limit: int) -> Picture:
@@ -33,7 +35,8 @@ def longest_report(view: View, limit: int) -> Picture:
 
 
 def usage_report(view: View, uses: Counter[int], n_bytes: int, limit: int) -> Picture:
-    n_tokens, (stones, rest) = uses.total(), unused(view, uses)
+    n_tokens = uses.total()
+    stones, rest = unused(view, uses)
     report = note(f"{n_bytes:,} bytes, {n_tokens:,} tokens, {n_bytes / max(n_tokens, 1):.2f} bytes per token")
     report += note(f"{len(uses):,} of {len(view.tokens):,} tokens used ({len(uses) / len(view.tokens):.1%})")
     for ids, title in [(rest, "unused merged tokens"), (stones, "unused but as parts of used tokens")]:

@@ -27,10 +27,14 @@ class Start(NamedTuple):
 
 class View:
     def __init__(self, encoder: Encoder) -> None:
-        self.encoder, self.model, self.ranks = encoder, encoder.model, encoder.model.ranks
-        self.tokens, self.learned = self.model.vocab, self.model.ordinary  # the second without special tokens
+        self.encoder = encoder
+        self.model = encoder.model
+        self.ranks = self.model.ranks
+        self.tokens = self.model.vocab
+        self.learned = self.model.ordinary  # without the special tokens
         self.mark = ""
-        if isinstance(alphabet := self.model.alphabet, Characters):
+        alphabet = self.model.alphabet
+        if isinstance(alphabet, Characters):
             self.mark = spell(alphabet.printed_mark.encode())
             self.tokens = {i: alphabet.printed(token) for i, token in self.tokens.items()}
             self.learned = {token: i for i, token in self.tokens.items()}
@@ -40,13 +44,15 @@ class View:
         return self.encoder.encode_text(to_bytes(text))
 
     def label(self, token_id: int) -> str:
-        if not self.mark or (token := self.model.vocab.get(token_id)) is None:
+        token = self.model.vocab.get(token_id)
+        if not self.mark or token is None:
             return spell(self.tokens[token_id])
         label = spell(token.rstrip(b" ")).replace(self.mark, "\\" + self.mark).replace("[UNK]", "\\[UNK]")
-        return label + self.mark * token.endswith(b" ")
+        return label + self.mark if token.endswith(b" ") else label
 
     def starts(self, text: Text) -> list[Start]:
-        model, found = self.model, list[Start]()
+        model = self.model
+        found = list[Start]()
         for piece in model.splitter.pieces(to_bytes(text)):
             if isinstance(piece, int):
                 found.append(Start([piece]))
@@ -62,7 +68,7 @@ class View:
             return Start(self.model.spelling_of(token), token_id)
         return Start([token_id])
 
-
+# %% ../../nbs/internals/display/views.ipynb #42b4578b
 def _is_merge(item: Any) -> bool:
     return isinstance(item, tuple) and len(item) == 2 and all(isinstance(part, bytes) for part in item)
 
@@ -90,14 +96,21 @@ def longest(view: View) -> list[int]:
 
 def some(view: View, ids: list[int], n: int) -> list[Chip]:
     "Chips for the first `n` of `ids`, with long labels cut short, and an ellipsis for the rest."
-    chips = [chip_of(view, token_id) for token_id in ids[:n]]
-    chips = [chip._replace(label=chip.label[:40] + "…" * (len(chip.label) > 40)) for chip in chips]
-    return chips + [Chip("…", f"{len(ids) - n:,} more")] * (len(ids) > n)
+    chips = []
+    for token_id in ids[:n]:
+        chip = chip_of(view, token_id)
+        if len(chip.label) > 40:
+            chip = chip._replace(label=chip.label[:40] + "…")
+        chips.append(chip)
+    if len(ids) > n:
+        chips.append(Chip("…", f"{len(ids) - n:,} more"))
+    return chips
 
 # %% ../../nbs/internals/display/views.ipynb #4ed5baa8
 def facts(view: View) -> list[tuple[str, str | list[Chip]]]:
     model = view.model
-    n_tokens, n_merges = f"{len(model.vocab):,} tokens", f"{len(model.merges):,} merges"
+    n_tokens = f"{len(model.vocab):,} tokens"
+    n_merges = f"{len(model.merges):,} merges"
     if view.mark:
         return [("classic BPE", f"{n_tokens} and [UNK], {n_merges}"), ("end of word", [Chip(view.mark)])]
     found: list[tuple[str, str | list[Chip]]] = [

@@ -30,7 +30,8 @@ from .._jobs.tally import empty_text
 from .._text.documents import Chunk, Documents
 
 # %% ../../nbs/internals/study/audit.ipynb #2a0e0bdb
-_SIGN, _LETTER = r"[\p{P}\p{S}]", r"[\p{L}\p{M}]"
+_SIGN = r"[\p{P}\p{S}]"
+_LETTER = r"[\p{L}\p{M}]"
 _CLASSES = {
     "white space": r"\s+",
     "word": rf"(?:[ \t]|{_SIGN})?{_LETTER}+(?:['’]{_LETTER}+)?",
@@ -60,8 +61,10 @@ class Uses(NamedTuple):
 
 
 def _count_uses(blocks: Iterable[Encoded], n_ids: int) -> Uses:
-    n_uses, n_documents = np.zeros(n_ids, np.int64), np.zeros(n_ids, np.int64)
-    last_document, n_ended = np.full(n_ids, -1, np.int64), 0
+    n_uses = np.zeros(n_ids, np.int64)
+    n_documents = np.zeros(n_ids, np.int64)
+    last_document = np.full(n_ids, -1, np.int64)
+    n_ended = 0
     for ids, ends in blocks:
         n_uses += np.bincount(ids, minlength=n_ids)
         lengths = np.diff(ends, prepend=0, append=len(ids))
@@ -88,7 +91,7 @@ class TokenUse(NamedTuple):
     n_uses: int
     n_documents: int
 
-
+# %% ../../nbs/internals/study/audit.ipynb #ae757422
 def _chips(rows: Iterable[TokenUse], n_columns: int) -> list[Chip]:
     "Chips for as many of the first `rows` as fit in about `n_columns` of a terminal."
     chips: list[Chip] = []
@@ -117,7 +120,7 @@ def _classes_table(rows: list[TokenUse], has_text: bool) -> Picture:
         table.append([name, f"{len(members):,}", *figures, _chips(spread, 42)])
     return grid(table)
 
-
+# %% ../../nbs/internals/study/audit.ipynb #c8a74f1e
 def _lonely_table(rows: list[TokenUse], n_documents: int, limit: int) -> Picture:
     if n_documents < 2:
         return note(
@@ -188,8 +191,10 @@ def audit_of(view: View, documents: Documents, run: Run) -> Audit:
         uses = _count_uses(view.encoder.encode_chunks(counted(chunks), workers=run.workers), model.max_id + 1)
     if not n_bytes and documents.name:
         raise empty_text(documents)
-    special, rows = set(model.added_ids.values()), []
-    n_uses, n_documents = uses.n_uses.tolist(), uses.n_documents.tolist()
+    special = set(model.added_ids.values())
+    rows = []
+    n_uses = uses.n_uses.tolist()
+    n_documents = uses.n_documents.tolist()
     for id_, token in view.tokens.items():
         spelled = model.vocab.get(id_, token).removesuffix(b" ") if view.mark else token
         token_class = "special" if id_ in special else class_of(spelled)
@@ -210,7 +215,8 @@ def audit(
     Give the training text to find boilerplate: a token that only one document uses. `Tokenizer.pruned`
     can `drop` such tokens. `workers` and `progress` are as for `train`.
     """
-    view, sources = view_of(tokenizer), list(named_texts(texts).values())
+    view = view_of(tokenizer)
+    sources = list(named_texts(texts).values())
     if any(map(has_counts, sources)):
         raise ValueError("an audit counts documents, so it needs the text and not its word counts")
     documents = Documents.joined([Documents.of(source) for source in sources])

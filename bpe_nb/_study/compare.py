@@ -39,7 +39,8 @@ _BLANK_OR_NOT = bytes(ord(" " if bytes([byte]).isspace() else "x") for byte in r
 class _WordCounter:
     "Counts the words in the chunks that it is shown."
 
-    n_words, last = 0, b" "
+    n_words = 0
+    last = b" "
 
     def note(self, chunk: Chunk) -> Chunk:
         data, ends_document = chunk
@@ -90,7 +91,8 @@ def _scores(
     costs: dict[str, float],
 ) -> Scores:
     n_tokens = int(uses.sum())
-    per_word, used = n_tokens / n_words if n_words else math.nan, int(np.count_nonzero(uses)) / vocab_size
+    per_word = n_tokens / n_words if n_words else math.nan
+    used = int(np.count_nonzero(uses)) / vocab_size
     efficiency = renyi_efficiency(uses, vocab_size, alpha)
     return Scores(vocab_size, n_tokens, bytes_per_token(n_bytes, n_tokens), per_word, used, efficiency, costs)
 
@@ -103,6 +105,10 @@ _ROWS = {
     "vocabulary_used": ("vocabulary used", ".1%"),
     "renyi_efficiency": ("Rényi efficiency", ".3f"),
 }
+
+
+def _figures(scores: Scores) -> list[float]:
+    return [*(getattr(scores, field) for field in _ROWS), *scores.costs.values()]
 
 
 @offered_by("bpe_nb")
@@ -144,14 +150,14 @@ class Comparison(dict[str, Scores]):
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         "Write one row for each tokenizer, or for each tokenizer and named source, with unrounded figures."
-        header = ["tokenizer", *["source"] * bool(self.sources), *_ROWS]
-        header += [f"cost_{name}" for name in self._languages()]
-        rows = (
-            [name, *label, *(getattr(own[name], field) for field in _ROWS), *own[name].costs.values()]
-            for name in self
-            for *label, own in self.sources.items() or [(self,)]
-        )
-        write_csv(path, [header, *rows])
+        labels = ["tokenizer", "source"] if self.sources else ["tokenizer"]
+        rows: list[list[Any]] = [[*labels, *_ROWS, *(f"cost_{name}" for name in self._languages())]]
+        for name in self:
+            if self.sources:
+                rows += [[name, source, *_figures(own[name])] for source, own in self.sources.items()]
+            else:
+                rows.append([name, *_figures(self[name])])
+        write_csv(path, rows)
 
 # %% ../../nbs/internals/study/compare.ipynb #3c96db57
 def _costs(encoders: list[Encoder], parallel: Mapping[str, Any], run: Run) -> list[dict[str, float]]:
@@ -190,13 +196,16 @@ def compare(
         raise TypeError(f"parallel must map languages to texts, not be a {type(parallel).__name__}")
     if not 0 <= as_float(alpha) < math.inf:
         raise ValueError(f"alpha must be a number from 0 up, not {as_text(alpha)}")
-    if not (encoders := [encoder_of(tokenizer) for tokenizer in tokenizers.values()]):
+    encoders = [encoder_of(tokenizer) for tokenizer in tokenizers.values()]
+    if not encoders:
         raise ValueError("there are no tokenizers to compare")
-    run, sources = Run(encoders[0].engine, workers, progress), named_texts(texts)
+    run = Run(encoders[0].engine, workers, progress)
+    sources = named_texts(texts)
     costs = _costs(encoders, parallel or {}, run)
 
     def measured(source: Material) -> tuple[int, float, list[Tally]]:
-        counter, is_text = _WordCounter(), not has_counts(source)
+        counter = _WordCounter()
+        is_text = not has_counts(source)
         source = Documents.of(source).through(partial(map, counter.note)) if is_text else source
         n_bytes, tallies = measure(encoders, source, run)
         return n_bytes, counter.n_words if is_text else math.nan, tallies
@@ -209,7 +218,8 @@ def compare(
             for (name, tokenizer), own, cost in zip(tokenizers.items(), uses, costs)
         )
 
-    result = together(*(found := for_each(sources, measured)).values())
+    found = for_each(sources, measured)
+    result = together(*found.values())
     if None not in found:
         result.sources = {name: together(part) for name, part in found.items()}
     return result

@@ -25,12 +25,11 @@ from .._corpus.named import Material, for_each, named_texts
 from .._engine.plain_merger import merge_by_rank
 from .._jobs.encoding import Encoder
 from .._jobs.tally import Tally, measure
-from .._model.alphabets import Pieces
 from .._model.model import Model, Ranks
 from .._model.words import IdPair
 from .._tokenizer import Tokenizer, encoder_of
 from .._vocabulary.shrinking import cut_points
-from ..stages.text import bytes_per_token, to_text
+from ..stages.text import bytes_per_token
 
 # %% ../../nbs/internals/study/curves.ipynb #d054a67f
 @dataclass
@@ -75,7 +74,9 @@ def _merge_joins(model: Model, uses: Counter[int]) -> Iterator[Join]:
     makers = defaultdict[int, list[IdPair]](list)
     for pair, (_, token_id) in model.ranks.items():
         makers[token_id].append(pair)
-    steps, times, levels = [], defaultdict(int, uses), defaultdict[int, int](int)
+    steps = []
+    times = defaultdict(int, uses)
+    levels = defaultdict[int, int](int)
     for token_id in sorted(makers, key=lambda i: -len(model.vocab[i])):
         if times[token_id]:
             left, right = makers[token_id][0] if len(makers[token_id]) == 1 else _parts(model, token_id)
@@ -89,11 +90,14 @@ def _merge_joins(model: Model, uses: Counter[int]) -> Iterator[Join]:
 # %% ../../nbs/internals/study/curves.ipynb #53c6997b
 def _joins(model: Model, found: Tally, entries: dict[int, int]) -> list[Join]:
     "Every join behind a tally. `entries` gives the level at which a token enters the vocabulary, if not 0."
-    uses, joins = Counter(dict(enumerate(found.uses.tolist()))), []
+    uses = Counter(dict(enumerate(found.uses.tolist())))
+    joins = []
     for token_id in model.splitter.ids.values():
         uses[token_id] = 0
-    for token_id in found.whole_uses.nonzero()[0].tolist() if model.whole_words else ():
-        times, level = int(found.whole_uses[token_id]), entries.get(token_id, 0)
+    looked_up = found.whole_uses.nonzero()[0].tolist() if model.whole_words else []
+    for token_id in looked_up:
+        times = int(found.whole_uses[token_id])
+        level = entries.get(token_id, 0)
         if len(model.vocab[token_id]) > 1:
             parts = _parts(model, token_id, level - 1) if level else ()
             joins.append(Join(level, token_id, parts, times))
@@ -107,15 +111,17 @@ RARE_BELOW = 10
 
 
 def _learned(model: Model) -> set[int]:
-    symbols = to_text if isinstance(model.alphabet, Pieces) else bytes
-    return {i for token, i in model.ordinary.items() if len(symbols(token)) > 1}
+    return {i for token, i in model.ordinary.items() if token and not model.alphabet.is_symbol(token)}
 
 
 def _undo(model: Model, found: Tally, joins: list[Join], n_levels: int) -> list[tuple[int, int]]:
     "For no merges and after each: the tokens in the text, and how many learned tokens are common."
-    uses, learned = found.uses.tolist(), _learned(model)
-    n_tokens, n_common = sum(uses), sum(uses[i] >= RARE_BELOW for i in learned)
-    waiting, points = sorted(joins, key=lambda join: join.level), []
+    uses = found.uses.tolist()
+    learned = _learned(model)
+    n_tokens = sum(uses)
+    n_common = sum(uses[i] >= RARE_BELOW for i in learned)
+    waiting = sorted(joins, key=lambda join: join.level)
+    points = []
     for level in range(n_levels, -1, -1):
         points.append((n_tokens, n_common))
         while waiting and waiting[-1].level == level:
@@ -182,7 +188,8 @@ class CompressionCurve:
 
 def work_per_byte(curve: CompressionCurve, layers: int, width: int) -> NDArray[np.float64]:
     "The multiplications for one byte, at each size."
-    layers, width = whole_number(layers, "layers", least=1), whole_number(width, "width", least=1)
+    layers = whole_number(layers, "layers", least=1)
+    width = whole_number(width, "width", least=1)
     in_layers = float(12 * layers * width**2)
     in_scoring = np.array(curve.vocab_sizes, np.float64) * width
     return (in_layers + in_scoring) / np.array(curve.ratios, np.float64)
@@ -223,19 +230,21 @@ def measured(encoder: Encoder, source: Material, run: Run) -> Measured:
 
 
 def curve_of(encoder: Encoder, text: Measured) -> CompressionCurve:
-    model, (n_bytes, tallies) = encoder.model, text
+    model = encoder.model
+    n_bytes, tallies = text
     entries = {token_id: rank + 1 for rank, token_id in sorted(model.ranks.values(), reverse=True)}
     points: list[tuple[int, int]] = []
     for stretch, found in zip(_stretches(encoder), tallies):
         undone = _undo(model, found, _joins(stretch.model, found, entries), len(model.merges))
         points += undone[len(points) : len(stretch.model.merges) + 1]
     sizes, levels = cut_points(model)
-    n_tokens, n_unlearned = [points[level][0] for level in levels], len(model.vocab) - len(_learned(model))
+    n_tokens = [points[level][0] for level in levels]
+    n_unlearned = len(model.vocab) - len(_learned(model))
     n_rare = [size - n_unlearned - points[level][1] for size, level in zip(sizes, levels)]
     ratios = [bytes_per_token(n_bytes, n) for n in n_tokens]
     return CompressionCurve(sizes, ratios, n_tokens, n_rare, n_bytes, bytes_per_token(n_bytes, found.n_words))
 
-
+# %% ../../nbs/internals/study/curves.ipynb #b5db402b
 @overload
 def compression_curve(  # type: ignore[overload-overlap]
     tokenizer: Tokenizer,
@@ -265,6 +274,7 @@ def compression_curve(
     `.cheapest_size(layers, width)`.
     Named sources, as for `train`, give a dict with a curve for each. `bpe_nb.plots` draws either.
     """
-    encoder, run = encoder_of(tokenizer), Run(tokenizer._engine, workers, progress)
+    encoder = encoder_of(tokenizer)
+    run = Run(tokenizer._engine, workers, progress)
     curves = for_each(named_texts(texts), lambda source: curve_of(encoder, measured(encoder, source, run)))
     return curves.get(None, curves)

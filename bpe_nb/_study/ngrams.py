@@ -65,7 +65,8 @@ def total_bits(training: NDArray[Any], held_out: NDArray[Any], vocab_size: int) 
     for n, table in enumerate(_tables(training), 1):
         wanted = _ngrams(held_out, n)
         order = wanted.argsort()  # Sorted keys are found several times faster.
-        wanted, places = wanted[order], order + (n - 1)
+        wanted = wanted[order]
+        places = order + (n - 1)
         contexts = table.keys >> ID_BITS
         n_seen = _totals(contexts, table.counts).of(wanted >> ID_BITS)
         n_followers = _totals(contexts).of(wanted >> ID_BITS)
