@@ -79,7 +79,8 @@ def learn(files: tuple[str, ...], output: str, reading: dict[str, Any], **given:
     "Learn subword-nmt codes, of version 0.2, from FILES."
     from bpe_nb.classic import learn_codes
 
-    check_files([output], [corpus := corpus_of(files, reading)])
+    corpus = corpus_of(files, reading)
+    check_files([output], [corpus])
     _write(output, [learn_codes(corpus, **given)._as_bytes()])
 
 # %% ../../nbs/internals/cli/classic.ipynb #4238d5ef
@@ -99,7 +100,8 @@ def segment(codes: str, files: tuple[str, ...], output: str, reading: dict[str, 
         raise click.UsageError(
             "segment keeps every line, so it takes no --separator; to change @@, use --joiner"
         )
-    check_files([output], [corpus := corpus_of(files, reading)], codes)
+    corpus = corpus_of(files, reading)
+    check_files([output], [corpus], codes)
     options = {"separator": given["joiner"], "dropout": given["dropout"], "progress": given["progress"]}
     load_codes(codes, engine=given["engine"]).segment_file(corpus, output, **options)
 
@@ -141,10 +143,9 @@ def _line_for_line(
     for block in line_blocks(Documents.of(corpus), Run("plain", progress=progress)):
         lines = [line.split() for line in block.data.decode(errors="replace").split("\n")]
         converted = iter(convert([word for line in lines for word in line]))
-        text = (held + "\n".join("".join(islice(converted, len(line))) for line in lines)).replace(
-            " \n", "\n"
-        )
-        held = " " * text.endswith(" ")
+        new_lines = ["".join(islice(converted, len(line))) for line in lines]
+        text = (held + "\n".join(new_lines)).replace(" \n", "\n")
+        held = " " if text.endswith(" ") else ""
         yield text.removesuffix(" ").encode()
 
 # %% ../../nbs/internals/cli/classic.ipynb #28cd09e1
@@ -163,14 +164,18 @@ def encode(model: str, files: tuple[str, ...], output: str, reading: dict[str, A
 
     corpus, seed = corpus_and_seed(corpus_of(files, reading), {}, given["dropout"] is not None)
     check_files([output], [corpus], model)
-    loaded, sampler = load(model, engine=given["engine"]), sampler_for(given["dropout"], seed)
+    loaded = load(model, engine=given["engine"])
+    sampler = sampler_for(given["dropout"], seed)
     spellings = [f"{token if given['tokens'] else i} " for i, token in enumerate(loaded._printed)]
 
     def convert(words: list[str]) -> Iterable[str]:
         todo = words if sampler else list(dict.fromkeys(words))
         found = loaded._encoder.encode_words(Packed.of([*map(str.encode, todo)], [1] * len(todo)), sampler)
         texts = ["".join(map(spellings.__getitem__, ids)) for ids in found.words()]
-        return texts if sampler else map(dict(zip(todo, texts)).__getitem__, words)
+        if sampler:
+            return texts
+        text_of = dict(zip(todo, texts))
+        return map(text_of.__getitem__, words)
 
     _write(output, _line_for_line(corpus, given["progress"], convert))
 
@@ -183,7 +188,8 @@ def decode(model: str, files: tuple[str, ...], output: str, progress: bool | Non
     "Turn lines of ids back into words, with a classic MODEL."
     from bpe_nb.classic import load
 
-    check_files([output], [corpus := corpus_of(files, {"format": "text", "errors": "replace"})], model)
+    corpus = corpus_of(files, {"format": "text", "errors": "replace"})
+    check_files([output], [corpus], model)
     loaded = load(model)
     known = {str(i): text for i, text in enumerate(loaded._texts)}
 
@@ -192,7 +198,7 @@ def decode(model: str, files: tuple[str, ...], output: str, progress: bool | Non
             raise ValueError(f"{word[:40]!r} is not an id")
         return loaded._text_of(int(word))
 
-    _write(
-        output,
-        _line_for_line(corpus, progress, lambda words: (known.get(word) or text_of(word) for word in words)),
-    )
+    def convert(words: list[str]) -> Iterable[str]:
+        return (known.get(word) or text_of(word) for word in words)
+
+    _write(output, _line_for_line(corpus, progress, convert))

@@ -76,6 +76,7 @@ def convert(
     else:
         tokenizer.export(output, format, **settings)
     if format == "tiktoken":
-        pattern, n_special = tokenizer.pattern or "none", len(tokenizer.special_tokens)
+        pattern = tokenizer.pattern or "none"
+        n_special = len(tokenizer.special_tokens)
         left_out = f"the pattern ({pattern!r}) nor the special tokens ({n_special})"
         click.echo(f"bpe-nb: a rank file holds neither {left_out}; give them when you load it", err=True)

@@ -65,10 +65,16 @@ def _runs(making: dict[str, Any]) -> dict[str, dict[str, Any]]:
     "A name for each tokenizer to train, and its options for `train`."
     from bpe_nb._text.splitting import checked_pattern
 
-    runs, special, start = {}, making.get("special_tokens", ()), making.get("superwords_from")
-    for given in making.get("patterns", ["gpt2"]) if "vocab_size" in making else ():
+    if "vocab_size" not in making:
+        return {}
+    runs = {}
+    special = making.get("special_tokens", ())
+    start = making.get("superwords_from")
+    for given in making.get("patterns", ["gpt2"]):
         pattern = checked_pattern(pattern_of(given))
-        name = "trained here" if "patterns" not in making else f"{given} pattern" if pattern else "no pattern"
+        name = "trained here"
+        if "patterns" in making:
+            name = f"{given} pattern" if pattern else "no pattern"
         ordinary = {"vocab_size": making["vocab_size"], "pattern": pattern, "special_tokens": special}
         if start is not None and (pattern or len(making["patterns"]) == 1):
             runs[f"{name}, superwords"] = ordinary | {"superwords_from": start}
@@ -92,7 +98,8 @@ def _loaded(making: dict[str, Any], engine: str) -> "dict[str, Tokenizer]":
         loading["pattern"] = making.get("patterns", [None])[0]
     named = dict.fromkeys(map(name_in, making.get("models", ())))
     names = [*_runs(making), *(name for name, _ in named)]
-    if repeated := [name for name in names if names.count(name) > 1]:
+    repeated = [name for name in names if names.count(name) > 1]
+    if repeated:
         raise click.UsageError(f"two tokenizers are named {repeated[0]!r}")
     return {name: load_tokenizer(source, loading, engine) for name, source in named}
 
@@ -120,7 +127,8 @@ def _one_sided(parts: dict[Any, Any]) -> list[Any]:
 
 def _with_a_tenth_held_out(sources: dict[Any, Any], n_files: int) -> list[dict[Any, Any]]:
     parts = _divided(sources, n_files)
-    if short := _one_sided(parts):
+    short = _one_sided(parts)
+    if short:
         what = "the text" if short == [None] else repr(short[0])
         warnings.warn(
             f"{what} is too short to hold a tenth out; name other text with --held-out", stacklevel=2
@@ -280,8 +288,10 @@ def curve(
     from bpe_nb._jobs.mixing import Mix
     from bpe_nb._training import train
 
-    runs, loaded = _runs(making), _loaded(making, running["engine"])
-    seed, saved = reading.get("seed"), making.get("save_model")
+    runs = _runs(making)
+    loaded = _loaded(making, running["engine"])
+    seed = reading.get("seed")
+    saved = making.get("save_model")
     if "superwords_from" in making and "sample_bytes" not in reading:
         reading = reading | {"seed": None}  # It is for the superwords alone.
     texts = _sources(files, held_out, reading, per_file, named=bool(weights) and not per_file)
@@ -294,7 +304,8 @@ def curve(
             texts = [{name: copy(corpus) for name, corpus in sources.items()} for sources in texts]
         if runs and not held_out:
             texts = _with_a_tenth_held_out(texts[0], n_files)
-        trained, training = {}, texts[0].get(None, texts[0])
+        trained = {}
+        training = texts[0].get(None, texts[0])
         for name, run in runs.items():
             own_seed = seed if "superwords_from" in run else None
             trained[name] = train(training, **run, weights=shares or None, seed=own_seed, **running)

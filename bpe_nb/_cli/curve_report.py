@@ -101,7 +101,8 @@ def _halvings(curve: CompressionCurve, n_sizes: int) -> list[int]:
 
 
 def _ratio_table(results: Results) -> str:
-    labels, sizes = _tokenizer_labels(results), _halvings(results.on_training, 5)
+    labels = _tokenizer_labels(results)
+    sizes = _halvings(results.on_training, 5)
     has_others = any(curve.vocab_sizes[-1] != sizes[-1] for curve in results.whole.values())
     rows = [["", *(f"{size:,}" for size in sizes), "at its own size" if has_others else ""]]
     headings = {}
@@ -133,11 +134,13 @@ def _extra_work(curve: CompressionCurve, shape: tuple[int, int]) -> Any:
 
 
 def _cost_table(results: Results, shapes: Shapes) -> str:
-    curve, training = results.whole[results.subject], results.on_training
+    curve = results.whole[results.subject]
+    training = results.on_training
     extra = [_extra_work(curve, shape) for shape in shapes.values()]
     rows = [["size", "bytes per token", "doubling saved", "rare tokens", *shapes]]
     for size in _halvings(curve, 8):
-        at, can_halve = size - curve.vocab_sizes[0], size // 2 >= curve.vocab_sizes[0]
+        at = size - curve.vocab_sizes[0]
+        can_halve = size // 2 >= curve.vocab_sizes[0]
         saved = f"{1 - curve.ratio_at(size // 2) / curve.ratios[at]:.1%}" if can_halve else ""
         rare = f"{training.n_rare[at] / size:.1%}"
         rows.append(
@@ -152,7 +155,9 @@ def _cost_table(results: Results, shapes: Shapes) -> str:
 
 # %% ../../nbs/internals/cli/curve_report.ipynb #ead4d437
 def _verdict(results: Results, shapes: Shapes) -> str:
-    curve, lines, is_cut_short = results.whole[results.subject], [], False
+    curve = results.whole[results.subject]
+    lines = []
+    is_cut_short = False
     for name, (layers, width) in shapes.items():
         near = np.array(curve.vocab_sizes)[_extra_work(curve, (layers, width)) <= 0.02]
         reaches_end = near[-1] == curve.vocab_sizes[-1]
@@ -172,7 +177,8 @@ def _verdict(results: Results, shapes: Shapes) -> str:
 
 # %% ../../nbs/internals/cli/curve_report.ipynb #fc3ea665
 def _target_table(results: Results, target: float) -> str:
-    labels, rows = _tokenizer_labels(results), []
+    labels = _tokenizer_labels(results)
+    rows = []
     for heading, curves in _headed(results).items():
         for name, curve in curves.items():
             size = f"{curve.size_for(target):,}" if max(curve.ratios) >= target else "not reached"
@@ -252,14 +258,17 @@ def _draw_ratios(figure: Any, panels: dict[str, Curves], drawing: dict[str, Any]
 
 # %% ../../nbs/internals/cli/curve_report.ipynb #c677ee1d
 def _draw_costs(figure: Any, results: Results, shapes: Shapes) -> None:
-    curve, training = results.whole[results.subject], results.on_training
-    name, text = _tokenizer_labels(results)[results.subject], _judged_text(results)
+    curve = results.whole[results.subject]
+    training = results.on_training
+    name = _tokenizer_labels(results)[results.subject]
+    text = _judged_text(results)
     upper, lower = figure.subplots(2)
     title = f"Tokens that {name} saves on {text},\nand its rare tokens in {_training_text(results)}"
     plots.costs(curve, title, training=training, width=next(iter(shapes.values()))[1], ax=upper)
     lines = {}
     for model, shape in shapes.items():
-        extra, best = _extra_work(curve, shape), curve.cheapest_size(*shape)
+        extra = _extra_work(curve, shape)
+        best = curve.cheapest_size(*shape)
         places = {*spread_out(curve.vocab_sizes, 50), curve.vocab_sizes.index(best)}
         line = {curve.vocab_sizes[at]: 100 * extra[at] for at in places if extra[at] <= 0.3}
         lines[f"{model}: least at {best:,}"] = line

@@ -82,9 +82,12 @@ _shard_options = options(
 
 # %% ../../nbs/internals/cli/encode.ipynb #57da463f
 def _wants_shards(output: str, framing: dict[str, Any], sharding: dict[str, Any]) -> bool:
-    is_folder = output != "-" and (
-        os.path.isdir(output) if os.path.exists(output) else not os.path.splitext(output)[1]
-    )
+    if output == "-":
+        is_folder = False
+    elif os.path.exists(output):
+        is_folder = os.path.isdir(output)
+    else:
+        is_folder = not os.path.splitext(output)[1]
     if sharding and not is_folder:
         flag = "--" + next(iter(sharding)).replace("_", "-")
         raise click.UsageError(f"{flag} is for shards; name a folder with -o, such as -o tokens/")
@@ -116,8 +119,11 @@ def encode(model: str, files: tuple[str, ...], output: str, engine: str, **given
     Decoding gives back the text as UTF-8 with no BOM; with --format raw, the very bytes of any file.
     A model that normalizes is the exception: a SentencePiece-style one gives back U+2581 as a space.
     """
-    framing, sharding, loading = given.pop("framing"), given.pop("sharding"), given.pop("loading")
-    in_shards, corpus = _wants_shards(output, framing, sharding), sources_of(files, given.pop("reading"))
+    framing = given.pop("framing")
+    sharding = given.pop("sharding")
+    loading = given.pop("loading")
+    in_shards = _wants_shards(output, framing, sharding)
+    corpus = sources_of(files, given.pop("reading"))
     if in_shards:
         client = sharding.pop("scheduler", None)
         load_tokenizer(model, loading, engine).encode_files(

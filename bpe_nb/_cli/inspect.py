@@ -36,7 +36,9 @@ _FILE_NAME = re.compile(r"-|\S*\.(txt|jsonl?|ndjson|parquet|gz|xz|bz2|zst)", re.
 
 def _text_or_files(inputs: Sequence[str], text: str | None) -> tuple[bytes | None, list[str]]:
     files = [name for name in inputs if os.path.exists(name) or _FILE_NAME.fullmatch(name)]
-    words = [*(word for word in inputs if word not in files), *([] if text is None else [text])]
+    words = [word for word in inputs if word not in files]
+    if text is not None:
+        words.append(text)
     if words and files:
         raise click.UsageError(
             f"{files[0]!r} is a file and {words[0][:40]!r} is not; give files, or one --text"
@@ -93,13 +95,16 @@ def _report(
     from bpe_nb._study.audit import audit_of, summary_of
     from bpe_nb._text.documents import Documents
 
-    first, limit = next(iter(models.values())), wanted.get("limit", 10)
+    first = next(iter(models.values()))
+    limit = wanted.get("limit", 10)
     yield from (display.tree(first, token_id) for token_id in wanted.get("ids", ()))
-    if text is None and (corpus is not None or "ids" not in wanted):
+    has_no_question = text is None and "ids" not in wanted
+    if corpus is not None or has_no_question:
         yield display.summary(first)
         yield longest_report(view_of(first), limit)
-    if corpus is not None or "csv" in wanted or (text is None and "ids" not in wanted):
-        view, head = view_of(first), bytearray()
+    if corpus is not None or has_no_question or "csv" in wanted:
+        view = view_of(first)
+        head = bytearray()
         documents = Documents.of(corpus or text or ()).through(partial(_keeping_head, head=head))
         found = audit_of(view, documents, Run(view.encoder.engine, **running))
         if "csv" in wanted:
@@ -186,13 +191,13 @@ def inspect(model: str, inputs: tuple[str, ...], wanted: dict[str, Any], engine:
     check_files(["-", wanted.get("csv")], [corpus], model, *wanted.get("against", ()))
     if corpus is None:
         warn_of(given["reading"], "no file is read")
-        warn_of(
-            wanted.keys() & {"limit"} if text is not None or "ids" in wanted else (), "no tokens are listed"
-        )
+        if "limit" in wanted and (text is not None or "ids" in wanted):
+            warn_of(["limit"], "no tokens are listed")
     models = {model: _load(model, given["loading"], engine)}
     for other in wanted.get("against", ()):
         models[other] = models.get(other) or _load_other(other, given["loading"], engine)
     pictures = _report(models, text, corpus, wanted, workers=given["workers"], progress=given["progress"])
     for number, picture in enumerate(pictures):
-        click.echo("\n" * (number > 0), nl=False)
+        if number > 0:
+            click.echo()
         _show(picture, given["color"])

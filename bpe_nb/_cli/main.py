@@ -72,7 +72,8 @@ class _OnDemand(click.Group):
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command:
         if name not in _MODULES:
-            hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(name, _MODULES, 1))
+            close = get_close_matches(name, _MODULES, 1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
             raise click.UsageError(f"No such command {name!r}.{hint}", ctx)
         command: click.Command = getattr(import_module(f"bpe_nb._cli.{_MODULES[name]}"), name)
         return command
@@ -117,7 +118,7 @@ def say(kind: str, message: object) -> None:
 
     click.echo(f"bpe-nb: {kind}: {printable(_OPTION.sub(_as_flag, str(message)))}", err=True)
 
-
+# %% ../../nbs/internals/cli/main.ipynb #cead1087
 def cause_of(error: BaseException) -> str:
     "What to tell the user about `error`."
     if isinstance(error, click.ClickException):
@@ -131,7 +132,7 @@ def cause_of(error: BaseException) -> str:
         )
     return str(error)
 
-# %% ../../nbs/internals/cli/main.ipynb #cead1087
+# %% ../../nbs/internals/cli/main.ipynb #955aee6e
 def _signal_again(lost: Any) -> None:
     number = {KeyboardInterrupt: signal.SIGINT, SystemExit: signal.SIGTERM}.get(lost.exc_type)
     if number is None:
@@ -154,7 +155,7 @@ def _as_a_command() -> Iterator[None]:
         warnings.showwarning = lambda message, *_, **__: say("warning", message)
         yield
 
-
+# %% ../../nbs/internals/cli/main.ipynb #b882a3d8
 @contextmanager
 def _with_streams() -> Iterator[None]:
     with ExitStack() as undo:

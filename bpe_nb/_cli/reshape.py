@@ -78,7 +78,8 @@ def truncate(model: str, vocab_size: int, output: str, id_map: str | None, loadi
     Bytes and special tokens stay. The tokens left are renumbered in their old order.
     """
     _check_files(output, id_map, model)
-    new = (old := load_tokenizer(model, loading)).truncated(vocab_size)
+    old = load_tokenizer(model, loading)
+    new = old.truncated(vocab_size)
     _write(new, output, id_map, new.id_map(old))
 
 # %% ../../nbs/internals/cli/reshape.ipynb #ecb87c5f
@@ -109,7 +110,8 @@ def prune(
     if vocab_size is None and (files or not given["drop"]):
         raise click.UsageError("Missing option '--vocab-size'.")
     corpus = None if vocab_size is None else corpus_of(files, given["reading"])
-    warn_of(given["reading"] if corpus is None else (), "no text is read without --vocab-size")
+    if corpus is None:
+        warn_of(given["reading"], "no text is read without --vocab-size")
     _check_files(output, id_map, model, corpus)
     old = load_tokenizer(model, given["loading"], given["engine"])
     new = old.pruned(
@@ -148,9 +150,8 @@ def extend(
     if vocab_size is None and (files or not special):
         raise click.UsageError("Missing option '--vocab-size'.")
     corpus, mix = (None, {}) if vocab_size is None else mix_of(files, given["reading"], given["mixing"])
-    warn_of(
-        given["reading"] | given["mixing"] if corpus is None else (), "no text is read without --vocab-size"
-    )
+    if corpus is None:
+        warn_of(given["reading"] | given["mixing"], "no text is read without --vocab-size")
     _check_files(output, old_ids, model, corpus, mix.get("fair_on"))
     old = load_tokenizer(model, given["loading"], given["engine"])
     running = {"workers": given["workers"], "progress": given["progress"]}

@@ -49,9 +49,13 @@ def tokens(
     from bpe_nb._basics.running import Run
     from bpe_nb._corpus.corpus import as_corpus, with_sources
     from bpe_nb._corpus.reading import kind_of
+    from bpe_nb._model.alphabets import MissingByte
+    from bpe_nb._text.documents import TooLong
 
-    check_files(["-"], [corpus := corpus_of(paths, reading)], model)
-    encoder, run = load_tokenizer(model, loading, running["engine"])._encoder, Run(**running)
+    corpus = corpus_of(paths, reading)
+    check_files(["-"], [corpus], model)
+    encoder = load_tokenizer(model, loading, running["engine"])._encoder
+    run = Run(**running)
     failures = list[Exception]()
 
     def fail(error: Exception) -> None:
@@ -63,8 +67,11 @@ def tokens(
         try:
             with text.reading(run, "Counting") as chunks:
                 n = sum(len(ids) for ids, _ in encoder.encode_chunks(chunks, not ordinary, None, run.workers))
+        except (MissingByte, TooLong) as error:  # The encoder does not know the name of the file.
+            return fail(ValueError(f"{source.name}: {error}"))
         except (ValueError, OSError) as error:
-            return fail(error if source.name in str(error) else ValueError(f"{source.name}: {error}"))
+            is_nameless = isinstance(error, OSError) and error.errno and not error.filename
+            return fail(ValueError(f"{source.name}: {error}") if is_nameless else error)
         yield source.name, n
 
     def readable() -> Iterator[Iterator[tuple[str, int]]]:
