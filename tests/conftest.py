@@ -37,14 +37,19 @@ def reference():
 
 @pytest.fixture
 def command(capsysbinary, monkeypatch):
-    "Runs a line of `bpe-nb` in this process, and returns its standard output and standard error."
+    """Runs a line of `bpe-nb` in this process, and returns its standard output and standard error.
+
+    The exit status must be `status`. With `status=None` it may be any, and is left in `command.status`.
+    """
     from bpe_nb._cli.main import main
 
     def run(line, stdin=b"", status=0):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)  # as in a process of its own
-            found, (out, err) = main(shlex.split(line)), capsysbinary.readouterr()
+            found = main(shlex.split(line) if isinstance(line, str) else line)
+        out, err = capsysbinary.readouterr()
+        run.status = found
         assert status in (found, None), err
         return out, err.decode()
 
@@ -55,3 +60,12 @@ def command(capsysbinary, monkeypatch):
 def scratch(tmp_path, monkeypatch):
     "An empty folder to work in."
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def small_files(scratch):
+    "A folder to work in, with the text and the tokenizer of `small`."
+    from small import TEXT, TOKENIZER
+
+    Path("a.txt").write_text(TEXT)
+    TOKENIZER.save("m.json")

@@ -103,7 +103,7 @@ def test_a_chapter_runs_alone_with_its_answers_and_bears_out_its_remarks(name, s
 @pytest.mark.parametrize("name", [*CHAPTERS, "guides/tokenizer", "guides/dropout", "guides/extending"])
 def test_every_invited_edit_works_with_a_poem_and_offline(name, scratch, monkeypatch, capsys):
     def unreachable(source, **options):
-        if isinstance(source, str):
+        if isinstance(source, str) and not Path(source).exists():
             raise ConnectionError("no route")
         return load(source, **options)
 

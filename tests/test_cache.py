@@ -12,7 +12,7 @@ from processes import DECODE, posix_only, python
 
 import bpe_nb
 from bpe_nb._basics import cache
-from bpe_nb._engine import automaton, backends
+from bpe_nb._engine import automaton, kernel_names
 from bpe_nb._text.splitting import Split
 
 NAMES = {letter: f"{cache.digest(letter)}.example" for letter in "abcde"}
@@ -126,12 +126,12 @@ before = set(sys.modules)
 import bpe_nb._engine.compiled
 print(*{name.split(".")[1] for name in sys.modules.keys() - before if name.startswith("bpe_nb.")})
 """
-    assert set(python(code).stdout.split()) == set(backends._LAYERS)
+    assert set(python(code).stdout.split()) == set(kernel_names._LAYERS)
 
 
 def test_an_edit_of_a_constant_or_another_compiler_changes_the_key(tmp_path):
     def key(**variables):
-        code = "from bpe_nb._engine.backends import kernel_prefix; print(kernel_prefix('x'))"
+        code = "from bpe_nb._engine.kernel_names import kernel_prefix; print(kernel_prefix('x'))"
         return python(code, tmp_path, **variables).stdout
 
     shutil.copytree(Path(bpe_nb.__file__).parent, tmp_path / "bpe_nb")

@@ -149,7 +149,7 @@ def test_a_mistake_is_named_before_any_work(command, line, cause):
 
 @pytest.fixture(scope="module")
 def chapter_9():
-    wanted = ("from collections", "class NGramModel", "def total_bits")
+    wanted = ("from collections", "def context_at", "DISCOUNT =", "def total_bits")
     sources = [source for source in cells("09_language_model") if source.startswith(wanted)]
     return run([source.split("\n\n\nprint")[0] for source in sources])
 

@@ -28,11 +28,6 @@ def files(tmp_path, monkeypatch):
     bpe_nb.train(TEXT, 270, special_tokens=["<|end|>"], engine="plain").save("model.json")
 
 
-@pytest.fixture
-def run(command):
-    return command
-
-
 def test_help_loads_no_part_of_the_library():
     script = "import sys; from bpe_nb._cli.main import main\n"
     script += "for args in [], ['train'], ['encode']: main([*args, '--help'])\n"
@@ -41,9 +36,9 @@ def test_help_loads_no_part_of_the_library():
 
 
 @pytest.mark.parametrize("name", [name for section in COMMANDS.values() for name in section])
-def test_every_listed_command_has_help(run, name):
-    assert f"  {name} ".encode() in run("--help")[0]
-    assert run(f"{name} --help")[0].startswith(f"Usage: bpe-nb {name}".encode())
+def test_every_listed_command_has_help(command, name):
+    assert f"  {name} ".encode() in command("--help")[0]
+    assert command(f"{name} --help")[0].startswith(f"Usage: bpe-nb {name}".encode())
 
 
 def test_train_offers_every_option_of_the_library():
@@ -62,45 +57,47 @@ def test_train_offers_every_option_of_the_library():
         ("--superwords-from 260 --seed 4", {"superwords_from": 260, "seed": 4}),
     ],
 )
-def test_train_equals_the_library(run, flags, options):
+def test_train_equals_the_library(command, flags, options):
     bpe_nb.train(TEXT, 270, **options).save("library.json")
     for source in ("a.txt", "", "-"):
-        assert run(f"train {source} --vocab-size 270 -o out.json {flags}", TEXT)[0] == b""
+        assert command(f"train {source} --vocab-size 270 -o out.json {flags}", TEXT)[0] == b""
         assert Path("out.json").read_bytes() == Path("library.json").read_bytes()
 
 
-def test_counts_add_up_and_bring_their_settings(run):
+def test_counts_add_up_and_bring_their_settings(command):
     settings = "--pattern o200k --special '<|end|>'"
-    run(f"count {settings} -o 1.counts", TEXT)
-    run("count 1.counts a.txt -o 2.counts")
-    run("train 2.counts 1.counts --vocab-size 270 --min-frequency 4 -o counts.json")
-    run(f"train a.txt a.txt a.txt {settings} --vocab-size 270 --min-frequency 4 -o text.json")
+    command(f"count {settings} -o 1.counts", TEXT)
+    command("count 1.counts a.txt -o 2.counts")
+    command("train 2.counts 1.counts --vocab-size 270 --min-frequency 4 -o counts.json")
+    command(f"train a.txt a.txt a.txt {settings} --vocab-size 270 --min-frequency 4 -o text.json")
     assert Path("counts.json").read_bytes() == Path("text.json").read_bytes()
-    assert "'o200k', not 'gpt2'" in run("train 1.counts --pattern gpt2 --vocab-size 270 -o x", status=1)[1]
-    assert "warning: dropped the" in run("count a.txt --max-words 2 -o 3.counts")[1]
+    assert (
+        "'o200k', not 'gpt2'" in command("train 1.counts --pattern gpt2 --vocab-size 270 -o x", status=1)[1]
+    )
+    assert "warning: dropped the" in command("count a.txt --max-words 2 -o 3.counts")[1]
 
 
 @pytest.mark.parametrize(
     "out", ["ids.bin", "ids.npy", "ids.txt", "tokens", "v1.0/ --shard-bytes 16 --suffix .npy"]
 )
-def test_a_text_round_trips_through_every_output(run, out):
-    assert run(f"encode model.json a.txt -o {out}") == (b"", "")
-    assert run(f"decode model.json {out.split()[0]}") == (TEXT, "")
+def test_a_text_round_trips_through_every_output(command, out):
+    assert command(f"encode model.json a.txt -o {out}") == (b"", "")
+    assert command(f"decode model.json {out.split()[0]}") == (TEXT, "")
 
 
-def test_pipes(run):
+def test_pipes(command):
     tokenizer = bpe_nb.load("model.json")
     for flags, ids in [
         ("", tokenizer.encode(TEXT)),
         ("--ordinary --end-of-document 269", [*tokenizer.encode_ordinary(TEXT), 269]),
         ("--dropout 0.5 --seed 2", tokenizer.encode(TEXT, dropout=0.5, seed=2)),
     ]:
-        assert run(f"encode model.json {flags}", TEXT)[0].decode() == " ".join(map(str, ids)) + "\n"
-    printed = run("encode model.json --progress", TEXT)
-    assert run("decode model.json", printed[0])[0] == TEXT and "Encoding" in printed[1]
-    assert run("decode model.json", printed[0].decode().encode("utf-16"))[0] == TEXT
-    assert run("decode model.json --dtype uint16", b"h\0i\0")[0] == b"hi"
-    assert run("decode model.json", run("encode model.json")[0])[0] == b""
+        assert command(f"encode model.json {flags}", TEXT)[0].decode() == " ".join(map(str, ids)) + "\n"
+    printed = command("encode model.json --progress", TEXT)
+    assert command("decode model.json", printed[0])[0] == TEXT and "Encoding" in printed[1]
+    assert command("decode model.json", printed[0].decode().encode("utf-16"))[0] == TEXT
+    assert command("decode model.json --dtype uint16", b"h\0i\0")[0] == b"hi"
+    assert command("decode model.json", command("encode model.json")[0])[0] == b""
 
 
 @pytest.mark.parametrize(
@@ -136,11 +133,11 @@ def test_pipes(run):
         ("decode model.json .", b"", "no manifest.json"),
     ],
 )
-def test_a_mistake_gets_one_line_and_changes_no_file(run, line, stdin, cause):
+def test_a_mistake_gets_one_line_and_changes_no_file(command, line, stdin, cause):
     for name in ("empty.txt", "empty.npy"):
         Path(name).touch()
     before = {path: path.read_bytes() for path in Path().iterdir()}
-    out, err = run(line, stdin, status=1)
+    out, err = command(line, stdin, status=1)
     assert out == b"" and err.startswith("bpe-nb: error: ") and cause in err and err.count("\n") == 1
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
@@ -156,8 +153,8 @@ def test_a_mistake_gets_one_line_and_changes_no_file(run, line, stdin, cause):
         ("encode model.json a.txt --dropout 0.1 -o tokens", "cannot write shards"),
     ],
 )
-def test_a_wrong_command_line_gets_one_line(run, line, cause):
-    err = run(line, status=2)[1]
+def test_a_wrong_command_line_gets_one_line(command, line, cause):
+    err = command(line, status=2)[1]
     assert cause in err and "--help" in err and err.count("\n") == 1
 
 

@@ -1,7 +1,6 @@
 """`bpe-nb classic` and `bpe-nb inspect`, as a user runs them."""
 
 import gzip
-import io
 import os
 import sys
 from functools import partial
@@ -11,25 +10,22 @@ import pytest
 
 import bpe_nb
 from bpe_nb import classic
-from bpe_nb._cli.main import main
 from bpe_nb._jobs import characters
 
 EXAMPLE = "low " * 5 + "lower " * 2 + "newest " * 6 + "widest " * 3
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsysbinary):
-    monkeypatch.chdir(tmp_path)
+def run(scratch, command):
+    "Runs a command beside three models. It returns the output, or the messages if the command is to fail."
     Path("text.txt").write_text(EXAMPLE)
     classic.train(EXAMPLE, 5).save("classic.json")
     classic.learn_codes(EXAMPLE, 5).save("codes")
     bpe_nb.train(EXAMPLE, 262).save("bytes.json")
 
     def run(line, stdin="", status=0):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
-        assert main(line.split() if isinstance(line, str) else line) == status
-        out, err = capsysbinary.readouterr()
-        return (err if status else out).decode()
+        out, err = command(line.split() if isinstance(line, str) else line, stdin.encode(), status)
+        return err if status else out.decode()
 
     return run
 

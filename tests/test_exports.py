@@ -14,8 +14,7 @@ from tiktoken.load import load_tiktoken_bpe
 
 import bpe_nb
 from bpe_nb._formats.loading import load_model
-from bpe_nb._text.patterns import regex_of
-from bpe_nb._text.regexes import PATTERNS
+from bpe_nb._text.regexes import PATTERNS, regex_of
 from bpe_nb.stages.text import BYTE_TOKENS
 
 SPECIAL = ["<|endoftext|>", "<|im start|>", "[终]"]
@@ -166,6 +165,7 @@ def with_quirks(**quirks):
         {"single_word": frozenset({"<m>"})},
     ],
 )
+@pytest.mark.filterwarnings("ignore:`template` has no effect")
 def test_quirks_survive_the_huggingface_export(quirks, tmp_path):
     from transformers import AutoTokenizer
 

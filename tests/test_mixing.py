@@ -48,6 +48,7 @@ def test_without_weights_it_is_training_on_them_all(options):
 
 
 @pytest.mark.parametrize("mix", [{}, {"weights": {"en": 1, "de": 2, "ru": 5}}, {"fair_on": PARALLEL}])
+@pytest.mark.filterwarnings("ignore:.* was counted without")
 def test_every_kind_of_source_and_every_road(files, mix):
     expected = bpe_nb.train(TEXTS, 275, **mix)
     kinds = {"en": iter([TEXTS["en"]]), "de": Path("de.counts"), "ru": counted(TEXTS["ru"])}
@@ -314,6 +315,7 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.filterwarnings("ignore:.* was counted without")
 def test_each_source_is_measured_as_it_would_be_alone(files):
     both = {"a": bpe_nb.train(TEXTS, 270), "b": bpe_nb.train(TEXTS["ru"], 262, special_tokens=["<s>"])}
     found = pickle.loads(pickle.dumps(bpe_nb.compare(both, TEXTS)))

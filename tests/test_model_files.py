@@ -38,7 +38,9 @@ def folder(tmp_path):
 
 def load(path, **options):
     told = {"pattern": "gpt2", "special_tokens": ["<|endoftext|>"]} if path.name == "ranks" else {}
-    return bpe_nb.load(path, **told, **options)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the file's (truncation|padding) is not used")
+        return bpe_nb.load(path, **told, **options)
 
 
 def test_a_trained_file_of_version_1_opens_whole():

@@ -2,10 +2,11 @@
 
 import json
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pytest
+import semchunk
 import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
@@ -141,3 +142,16 @@ def test_bad_arguments():
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_semchunk_makes_overlapping_chunks_that_end_at_sentences():
+    tokenizer = bpe_nb.train("low lower lowest <s", 265, special_tokens=["<s>"], engine="plain")
+    text = " ".join(f"The low <s> number {i} is {'lower ' * (i % 4)}still." for i in range(60))
+    chunker = semchunk.chunkerify(lambda part: tokenizer.count(part, ordinary=True), chunk_size=200)
+    parts, places = chunker(text, overlap=0.25, offsets=True)
+    assert [text[start:end] for start, end in places] == parts and (places[0][0], places[-1][1]) == (
+        0,
+        len(text),
+    )
+    assert all(part.endswith(".") and len(tokenizer.encode_ordinary(part)) <= 200 for part in parts)
+    assert len(parts) > 5 and all(start < end for (_, end), (start, _) in pairwise(places))

@@ -120,6 +120,7 @@ def test_written_patterns_have_tables(pattern):
         (r"(?:ab)++", "possessive"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the text ran out of pairs")
 def test_a_slow_pattern_is_named_once_and_only_on_a_large_job(pattern, named):
     tokenizer = bpe_nb.train("singing aa", 258, pattern=pattern, engine="compiled")
     with warnings.catch_warnings(record=True) as heard:

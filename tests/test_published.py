@@ -62,6 +62,7 @@ def check_every_route(model, encode, tmp_path):
 
 
 @pytest.mark.parametrize("name", HUB_MODELS)
+@pytest.mark.filterwarnings("ignore:`template` has no effect")
 def test_hub_model(name, tmp_path):
     from transformers import AutoTokenizer
 

@@ -101,6 +101,7 @@ def test_zstd_with_a_skippable_frame_and_a_long_window():
 
 
 @pytest.mark.parametrize("encoding", MARKED)
+@pytest.mark.filterwarnings("ignore:`encoding` has no effect")
 def test_a_bom_names_the_encoding_whatever_else_is_said(encoding):
     text = "".join(DOCUMENTS)
     assert read("a.txt", ("\ufeff" + text).encode(encoding)) == [text.encode()]
@@ -306,7 +307,7 @@ def test_a_sample_of_one_huge_file_comes_from_all_over_it():
 
 
 @pytest.mark.parametrize("name", ["a.txt.zst", "a.jsonl.zst"])
-@pytest.mark.filterwarnings("ignore:.*looks like JSON Lines")
+@pytest.mark.filterwarnings("ignore:.*looks like JSON Lines", "ignore:`field` has no effect")
 def test_memory_is_flat_however_much_a_file_expands(name):
     Path(name).write_bytes(COMPRESSORS[".zst"](b'{"body": "' + b"a" * 500_000 + b'"}\n') * 100)
     tracemalloc.start()

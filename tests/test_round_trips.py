@@ -147,6 +147,7 @@ def test_roles_are_checked_renamed_and_kept_by_pruning(folder):
 
 
 @pytest.mark.parametrize("language, script", [("ru", "Cyrillic"), ("hi", "Devanagari"), ("zh_Hans", "Han")])
+@pytest.mark.filterwarnings("ignore:the text ran out of pairs")
 def test_a_confined_extension_changes_no_other_text(language, script):
     text = samples.parallel([language])[language] + real_texts()[1]
     confined, free = (OURS.extended(text, 1200, scripts=scripts) for scripts in (script, None))

@@ -14,7 +14,7 @@ import pytest
 from processes import DECODE, posix_only, python
 
 import bpe_nb
-from bpe_nb._engine.backends import KERNELS_OF_JOB, is_on_disk
+from bpe_nb._engine.kernel_names import KERNELS_OF_JOB, is_on_disk
 from bpe_nb._engine.kernels import load8, store8
 from bpe_nb._engine.merger import _enter
 

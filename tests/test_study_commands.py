@@ -4,7 +4,6 @@ import csv
 import gzip
 import json
 import os
-import shlex
 import subprocess
 import sys
 from itertools import combinations
@@ -16,7 +15,6 @@ import pytest
 
 import bpe_nb
 from bpe_nb import plots, samples
-from bpe_nb._cli.main import main
 from bpe_nb._display import charts as drawing
 
 TRAINING, HELD_OUT = samples.hold_out(samples.prose()[:20_000])
@@ -25,13 +23,17 @@ CURVE = bpe_nb.compression_curve(TOKENIZER, HELD_OUT)
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(scratch, command):
     "Runs a command line in a folder that holds two texts and a model."
-    monkeypatch.chdir(tmp_path)
     Path("a.txt").write_bytes(TRAINING.encode())
     Path("b.txt").write_bytes(HELD_OUT.encode())
     TOKENIZER.save("model.json")
-    return lambda line: (main([*shlex.split(line), "--engine", "plain"]), *capsys.readouterr())
+
+    def run(line):
+        out, err = command(f"{line} --engine plain", status=None)
+        return command.status, out.decode(), err
+
+    return run
 
 
 def rows_of(path):
@@ -149,10 +151,10 @@ def test_a_pipe_with_no_display_equals_the_file(run):
     assert Path("pipe.png").read_bytes() == Path("curve.png").read_bytes()
 
 
-@pytest.mark.parametrize(("command", "column"), [("curve", "curve"), ("compare", "tokenizer")])
-def test_a_name_cannot_become_a_formula(run, command, column):
+@pytest.mark.parametrize(("name", "column"), [("curve", "curve"), ("compare", "tokenizer")])
+def test_a_name_cannot_become_a_formula(run, name, column):
     TOKENIZER.save("=1+1.json")
-    assert run(f"{command} b.txt -m =1+1.json --csv c.csv")[0] == 0
+    assert run(f"{name} b.txt -m =1+1.json --csv c.csv")[0] == 0
     assert {row[column] for row in rows_of("c.csv")} == {"'=1+1.json"}
 
 

@@ -315,11 +315,11 @@ def test_commands_do_what_the_methods_do(english, folder):
         ("truncate old.json --vocab-size 300 --id-map no/ids.json -o new.json", "Cannot be written"),
     ],
 )
-def test_a_mistake_is_one_line_and_writes_nothing(folder, capsys, line, message):
+def test_a_mistake_is_one_line_and_writes_nothing(folder, command, line, message):
     (folder / "empty.txt").touch()
     bpe_nb.count_files("a.txt").save("a.counts")
     before = {path: path.read_bytes() for path in folder.iterdir()}
-    assert main(line.split()) != 0
-    (error,) = capsys.readouterr().err.splitlines()
+    (error,) = command(line, status=None)[1].splitlines()
+    assert command.status != 0
     assert message in error
     assert {path: path.read_bytes() for path in folder.iterdir()} == before

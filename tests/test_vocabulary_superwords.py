@@ -1,7 +1,5 @@
 """Superwords: the pattern, the two stages, the sample, and everything that must work on the result."""
 
-import io
-import sys
 from itertools import islice, pairwise, repeat
 
 import numpy as np
@@ -14,10 +12,9 @@ from test_vocabulary import CODE, PROSE, assert_travels, engines, reached, unrea
 
 import bpe_nb
 from bpe_nb import Tokenizer
-from bpe_nb._cli.main import main
 from bpe_nb._engine.plain_trainer import TIE_BREAKS
-from bpe_nb._text.patterns import may_cut, regex_of
-from bpe_nb._text.regexes import cut_words
+from bpe_nb._text.patterns import may_cut
+from bpe_nb._text.regexes import cut_words, regex_of
 from bpe_nb._vocabulary import superwords
 
 pytestmark = pytest.mark.filterwarnings("ignore:the text ran out of pairs")
@@ -73,16 +70,15 @@ def test_extending_a_cut_gives_the_uncut_superwords(tie_break):
 
 
 @pytest.mark.parametrize("budget", [4000, 1 << 20])
-def test_one_answer_whatever_the_order_engine_or_source(budget, monkeypatch, tmp_path):
+def test_one_answer_whatever_the_order_engine_or_source(budget, monkeypatch, tmp_path, command):
     monkeypatch.setattr(superwords, "SAMPLE_BYTES", budget)
     wanted, path = bpe_nb.train(DOCUMENTS, 700, **OPTIONS, seed=1, engine="plain"), tmp_path / "a.txt"
     assert bpe_nb.train(reversed(DOCUMENTS), 700, **OPTIONS, seed=1, engine="compiled", workers=2) == wanted
     path.write_bytes("<s>".join(sorted(DOCUMENTS)).encode())
     assert bpe_nb.train_files(path, 700, **OPTIONS, seed=1) == wanted
     assert bpe_nb.train_files(bpe_nb.Corpus(path, seed=1), 700, **OPTIONS) == wanted
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(path.read_bytes())))
     line = "train --vocab-size 700 --special <s> --superwords-from 500 --seed 1 -o"
-    assert main([*line.split(), str(tmp_path / "model.json")]) == 0
+    command([*line.split(), str(tmp_path / "model.json")], stdin=path.read_bytes())
     assert bpe_nb.load(tmp_path / "model.json") == wanted
     assert (bpe_nb.train(DOCUMENTS, 700, **OPTIONS, seed=2) == wanted) == (budget > len(PROSE))
 

@@ -1,88 +1,22 @@
-"""What would be misread draws a message, its advice works, and twin functions behave alike."""
+"""Input that would be misread draws a message, and the advice in that message works."""
 
 import gzip
 import json
-import random
+import os
 import re
+import sys
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pyarrow
 import pytest
-from pipelines import with_steps
+from small import TEXT, TOKENIZER
 
 import bpe_nb
 from bpe_nb import Corpus, Tokenizer, classic, samples
-from bpe_nb._formats import loading as models
-from bpe_nb._text import documents as blocks
 
-TEXT = "low lower lowest newest widest\n" * 5
-TOKENIZER = bpe_nb.train(TEXT, 270, special_tokens=["<s>"], engine="plain")
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
-
-@pytest.fixture(autouse=True)
-def files(scratch):
-    Path("a.txt").write_text(TEXT)
-    TOKENIZER.save("m.json")
-
-
-def noise(alphabet, n):
-    return "".join(random.Random(0).choices(alphabet, k=n))
-
-
-RUNAWAYS = {
-    "DNA": lambda: (noise("ACGT", 150_000), {}),
-    "Chinese": lambda: (noise([chr(0x4E00 + i) for i in range(500)], 100_000), {}),
-    "prose": lambda: (samples.prose()[:100_000], {"pattern": None}),
-}
-
-
-@pytest.mark.parametrize("name, engine", [*((name, "compiled") for name in RUNAWAYS), ("DNA", "plain")])
-def test_tokens_do_not_grow_without_bound(name, engine):
-    text, options = RUNAWAYS[name]()
-    with pytest.warns(UserWarning, match="limit of 32 MiB.*min_frequency=2.*max_token_bytes=64"):
-        tokenizer = bpe_nb.train(text, 64_000, engine=engine, **options)
-    assert 31 << 20 < sum(len(token) for token in tokenizer.vocab.values() if len(token) > 256) <= 32 << 20
-    assert max(map(len, bpe_nb.train(text, 64_000, min_frequency=2, **options).vocab.values())) < 2000
-
-
-def test_every_kind_of_training_has_that_limit_and_its_result_loads(monkeypatch):
-    monkeypatch.setattr("bpe_nb._jobs.learning.MAX_LONG_TOKEN_BYTES", 1 << 20)
-    text = noise("ACGT", 20_000)
-    for job in (
-        lambda: classic.train(text, 9000),
-        lambda: classic.learn_codes(text, 9000, min_frequency=1),
-        lambda: bpe_nb.train(text, 9000, superwords_from=300),
-        lambda: TOKENIZER.extended(text, 9000),
-    ):
-        with pytest.warns(UserWarning, match="limit of 1 MiB.*min_frequency=2") as caught:
-            model = job()
-        assert len(caught) == 1
-    model.save("long.json")
-    assert bpe_nb.load("long.json") == model
-
-
-def test_a_model_that_would_not_load_is_not_saved(monkeypatch):
-    monkeypatch.setattr(models, "MAX_MODEL_BYTES", 1000)
-    with pytest.raises(ValueError, match="limit for loading one is 1,000"):
-        TOKENIZER.truncated(260).save("m.json")
-    assert bpe_nb.load("m.json") == TOKENIZER
-
-
-@pytest.mark.parametrize("token", ["low", "w"])
-def test_an_ordinary_token_that_is_made_special_draws_a_warning(token):
-    for make in (
-        lambda: TOKENIZER.extended(special_tokens=[token]),
-        lambda: bpe_nb.load("m.json", special_tokens=[token]),
-        lambda: Tokenizer(TOKENIZER.vocab, TOKENIZER.merges, [token]),
-    ):
-        with pytest.warns(UserWarning, match="is an ordinary token too"):
-            tokenizer = make()
-        assert tokenizer.encode_ordinary(token) == [tokenizer.special_tokens[token]]
-    trained = bpe_nb.train(TEXT, 265, special_tokens=[token])
-    assert trained.special_tokens[token] not in trained.encode_ordinary(TEXT)
+pytestmark = [pytest.mark.usefixtures("small_files"), pytest.mark.filterwarnings("error::UserWarning")]
 
 
 @pytest.mark.parametrize(
@@ -104,13 +38,6 @@ def test_an_option_that_serves_one_file_of_several_draws_no_message():
     assert len(list(Corpus(["a.txt", "b.jsonl"], **options))) == 6
     for _ in range(2):
         assert len(TOKENIZER.encode_files(["a.txt", "b.jsonl"], "tokens", shard_bytes=50, **options)) == 6
-
-
-def test_weights_and_ids_in_a_mapping_are_not_dropped_in_silence():
-    with pytest.raises(TypeError, match="values would be ignored"):
-        bpe_nb.train_files({"a.txt": 0.01, "m.json": 0.99}, 260)
-    with pytest.warns(UserWarning, match="ids in special_tokens are not used"):
-        bpe_nb.train(TEXT, 260, special_tokens={"<s>": 0})
 
 
 ROW = {"prompt": "low", "completion": "new"}
@@ -135,6 +62,12 @@ def test_rows_that_are_read_as_prose_have_their_fields_listed(command, data, fie
         out, err = command(f"encode m.json {source} {flag} --field prompt", data.encode())
         assert (out.split(b"\n")[0], err) == (b"%d" % TOKENIZER.token_id("low"), "")
         assert command(f"encode m.json {source} --format text", data.encode())[1] == ""
+
+
+def test_a_named_field_is_not_ignored_in_silence():
+    Path("rows.txt").write_text('{"body": "low"}\n')
+    with pytest.warns(UserWarning, match="looks like JSON Lines"), pytest.warns(UserWarning, match="`field`"):
+        list(Corpus("rows.txt", field="body"))
 
 
 def test_a_name_or_a_table_is_not_taken_for_the_text():
@@ -194,6 +127,8 @@ BROKEN = {
     "rows.csv": b"id,text\n1,low\n2,caf\xe9",
     "prose.jsonl": b"low lower",
 }
+
+
 READERS = {
     "Corpus": lambda path, **options: list(Corpus(path, **options)),
     "samples.read": samples.read,
@@ -229,25 +164,6 @@ def test_a_command_names_only_flags_that_it_has(command):
     assert b"./ranks" in command("inspect ranks low --against ./ranks --pattern gpt2")[0]
 
 
-@pytest.mark.parametrize("pattern", ["gpt2", r"\w+(?<!b)"])
-def test_the_advice_on_an_endless_word_fits_the_pattern(monkeypatch, pattern):
-    monkeypatch.setattr(blocks, "MAX_WORD_BYTES", 1 << 20)
-    with pytest.raises(ValueError, match="divide it into documents") as caught:
-        bpe_nb.train("a" * (5 << 20), 257, pattern=pattern, engine="plain")
-    assert "named pattern" not in str(caught.value)
-
-
-def test_a_misspelt_keyword_gets_the_nearest_of_that_function():
-    for call, name in [
-        (lambda: bpe_nb.train_files("a.txt", 260, special_token=["<s>"]), "special_tokens"),
-        (lambda: bpe_nb.count_files("a.txt", maxwords=3), "max_words"),
-        (lambda: TOKENIZER.encode_file("a.txt", "a.bin", end_of_doc=1), "end_of_document"),
-        (lambda: TOKENIZER.encode_files("a.txt", "tokens", feild="a"), "field"),
-    ]:
-        with pytest.raises(TypeError, match=f"did you mean '{name}'"):
-            call()
-
-
 @pytest.mark.parametrize("superwords", [{}, {"superwords_from": 257}], ids=str)
 def test_an_empty_corpus_is_an_error_for_all_that_learn(superwords):
     Path("empty.gz").write_bytes(gzip.compress(b""))
@@ -261,63 +177,81 @@ def test_an_empty_corpus_is_an_error_for_all_that_learn(superwords):
             job(Corpus("empty.gz"))
 
 
-def test_twins_take_the_same_values(command):
-    assert bpe_nb.train(TEXT, 260, seed=None) == bpe_nb.train_files("a.txt", 260, seed=None)
-    for learn, size in [(bpe_nb.train, 260), (classic.train, 4), (classic.learn_codes, 4)]:
-        assert learn(TEXT, size, min_frequency=0) == learn(TEXT, size, min_frequency=1)
-        with pytest.raises(ValueError, match="min_frequency must be at least 0"):
-            learn(TEXT, size, min_frequency=-1)
-    for line in ("train --vocab-size 260", "classic train -s 4", "classic learn -s 4"):
-        command(f"{line} a.txt --min-frequency 0 -o out")
+@pytest.mark.parametrize("job", ["extend model.json", "prune model.json", "train"])
+@pytest.mark.parametrize("source", ["", "empty.txt", "empty.txt.gz", "empty.jsonl"])
+def test_no_text_is_an_error_however_it_comes(command, job, source):
+    TOKENIZER.save("model.json")
+    Path("empty.txt").touch()
+    Path("empty.txt.gz").write_bytes(gzip.compress(b""))
+    Path("empty.jsonl").write_text('{"text": ""}\n')
+    message = command(f"{job} {source} --vocab-size 270 -o new.json", status=1)[1]
+    assert ": empty" in message and message.count("\n") == 1 and not Path("new.json").exists()
 
 
-def test_saved_counts_bring_their_settings_to_every_twin():
-    settings = {"pattern": "o200k", "special_tokens": ["<s>"]}
-    (counts := bpe_nb.count_files("a.txt", **settings)).save("a.counts")
-    assert bpe_nb.count_files("a.counts") == counts
-    assert bpe_nb.train_files("a.counts", 260) == bpe_nb.train_counts(counts, 260)
+def test_an_existing_file_is_not_taken_for_a_folder_of_shards(command):
+    TOKENIZER.save("model.json")
+    Path("ids").write_text("old")
+    assert "must end in .bin" in command("encode model.json a.txt -o ids", status=1)[1]
 
 
-def test_an_added_token_becomes_special_alike_in_load_and_extended():
-    added = Tokenizer._of(with_steps(TOKENIZER._model, special={}, added={"<s>": 269}))
-    added.save("added.json")
-    assert (
-        added.extended(special_tokens=["<s>"])
-        == bpe_nb.load("added.json", special_tokens=["<s>"])
-        == TOKENIZER
+def test_folders_of_shards_in_a_list_are_refused_before_any_output(command):
+    (tokenizer := bpe_nb.train(TEXT, 260)).save("model.json")
+    tokenizer.encode_files("a.txt", "tokens")
+    assert command("decode model.json tokens tokens", status=1)[1].startswith(
+        "bpe-nb: error: tokens: a folder"
     )
 
 
-def test_counts_with_other_settings_are_not_equal():
-    Path("a.txt").write_text("low")
-    plain, other, special = (
-        bpe_nb.count_files("a.txt", **options)
-        for options in ({}, {"pattern": "o200k"}, {"special_tokens": ["<s>"]})
-    )
-    assert plain != other and plain != special and plain == other.__class__(other.packed, "gpt2", {})
-    assert plain == {b"low": 1} == other
+def test_closed_standard_input_is_named(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", None)
+    with pytest.raises(OSError, match="standard input is closed"):
+        bpe_nb.train_files("-", 300)
 
 
-class Scalar:
-    "Like a tensor of one number, it has an index, and is equal to nothing else."
-
-    def __index__(self):
-        return 104
-
-
-@pytest.mark.parametrize("engine", ["plain", "compiled"])
-@pytest.mark.parametrize("scalar", [Scalar(), np.array(104), np.uint8(104)], ids=type)
-def test_the_scalar_of_a_tensor_is_an_id(engine, scalar):
-    tokenizer = bpe_nb.load("m.json", engine=engine)
-    assert tokenizer.token(scalar) == b"h" and tokenizer.decoder().feed(scalar) == "h"
-    assert [tokenizer.decode([scalar] * n) for n in (2, 20)] == ["hh", "h" * 20]
+@pytest.mark.parametrize("path, error", [("new/", OSError), ("", OSError), (12345, TypeError)])
+def test_only_the_name_of_a_file_is_written_to(path, error):
+    with pytest.raises(error, match=r"name of a file|not int"):
+        bpe_nb.train(TEXT, 260).save(path)
+    assert sorted(os.listdir()) == ["a.txt", "m.json"]
 
 
-def test_a_set_of_paths_is_read_in_order():
-    names = [f"{i:02}.txt" for i in range(20)]
-    for name in names:
-        Path(name).write_text(name)
-    assert list(Corpus(set(names))) == [name.encode() for name in names]
+def test_segmenting_never_replaces_its_input():
+    with pytest.raises(ValueError, match="is an input"):
+        classic.learn_codes(TEXT, 3).segment_file("a.txt", "./a.txt")
+    assert Path("a.txt").read_bytes() == TEXT.encode()
+
+
+def misnumbered():
+    "A tokenizer.json that lists its added token under the wrong id."
+    bpe_nb.train(TEXT, 260, special_tokens=["<s>"]).export("hf", "huggingface")
+    document = json.loads(Path("hf/tokenizer.json").read_bytes())
+    document["added_tokens"][0]["id"] = 999
+    Path("wrong.json").write_text(json.dumps(document))
+    return "wrong.json"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "bpe_nb.train('ab', 300)",
+        "bpe_nb.train_files('rows.txt', 257)",
+        "bpe_nb.count_files('a.txt', max_words=2)",
+        "list(bpe_nb.Corpus('rows.txt', format='jsonl', skip_bad_rows=True))",
+        "tokenizer.encode_files('rows.txt', 'tokens', format='jsonl', skip_bad_rows=True)",
+        "tokenizer.pruned([], 257)",
+        "tokenizer.export('hf', 'gpt2')",
+        "bpe_nb.load(path)",
+        "bpe_nb.classic.train('ab', 9)",
+        "bpe_nb.classic.learn_codes('ab', 9)",
+    ],
+)
+def test_a_warning_points_at_the_caller(call):
+    Path("rows.txt").write_text('{"text": "low"}\nnot a row\n')
+    names = {"bpe_nb": bpe_nb, "tokenizer": bpe_nb.train(TEXT, 260), "path": misnumbered()}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        eval(compile(call, "caller.py", "eval"), names | {"__package__": "bpe_nb_experiments"})
+    assert [warning.filename for warning in caught] == ["caller.py"]
 
 
 def test_a_clean_job_draws_no_warning():

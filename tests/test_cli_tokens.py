@@ -1,23 +1,14 @@
-"""Counting tokens in files, leaving special tokens out, and chunks by another library."""
+"""`bpe-nb tokens`, which counts the tokens in files."""
 
 import gzip
-import inspect
-from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
 import pytest
-import semchunk
-import tokenizers
-from hypothesis import given
-from hypothesis import strategies as st
 
 import bpe_nb
-from bpe_nb import Tokenizer
 
 T = bpe_nb.train("low lower lowest <s", 265, special_tokens=["<s>"], engine="plain")
 PIECES = bpe_nb.train("low lower lowest <>", 275, alphabet="characters", engine="plain")
-texts = st.lists(st.sampled_from(["<s>", "<", "s>", "low", " ", "é", "\n"]), max_size=12).map("".join)
 
 
 def counts_in(printed):
@@ -68,6 +59,13 @@ def test_tokens_goes_on_past_a_bad_file(scratch, command):
     )
 
 
+def test_tokens_names_the_file_whatever_its_codec_raises(scratch, command):
+    T.save("m.json")
+    Path("s.txt").write_bytes(b"a+2AA-b")  # half of a surrogate pair
+    _, err = command("tokens m.json s.txt --encoding utf-7", status=1)
+    assert "error: s.txt: " in err
+
+
 def test_a_broken_link_can_be_excluded_and_does_not_stop_tokens(scratch, command):
     T.save("m.json")
     Path("src").mkdir()
@@ -89,54 +87,3 @@ def test_count_points_to_tokens_when_it_is_given_a_model(scratch, command):
     for model in ("m.json", "ranks", "hf", "hf/tokenizer.json", "p.model"):
         assert "bpe-nb tokens" in command(f"count {model} a.txt -o c", status=None)[1]
     assert "bpe-nb tokens" not in command("count a.txt -o c")[1]
-
-
-def test_every_method_that_encodes_takes_ordinary():
-    methods = {name for name in vars(Tokenizer) if name.startswith("encode")} - {"encode_ordinary"}
-    for name in methods | {"count", "offsets", "cut", "chunks"}:
-        assert "ordinary" in inspect.signature(getattr(Tokenizer, name)).parameters
-
-
-@given(texts, st.sampled_from([T, PIECES]), st.sampled_from(["plain", "compiled"]))
-def test_ordinary_is_encode_ordinary_everywhere(text, tokenizer, engine):
-    ids, ours = tokenizer.encode_ordinary(text), bpe_nb.load(tokenizer, engine=engine)
-    assert ours.encode(text, ordinary=True) == list(ours.encode_iterable(list(text), ordinary=True)) == ids
-    assert ours.count(text, ordinary=True) == len(ids)
-    spans = ours.offsets(text, "byte", ordinary=True)
-    assert len(spans) == len(ids) and b"".join(text.encode()[a:b] for a, b in spans) == text.encode()
-    parts = ours.chunks(text, 3, ordinary=True)
-    assert "".join(parts) == text and all(len(ours.encode_ordinary(part)) <= 3 for part in parts)
-    assert ours.cut(text, 3, ordinary=True) == "".join(parts[:1])
-
-
-def test_a_long_text_is_counted_as_ordinary_too():
-    assert T.count("low<s>" * 2000, ordinary=True) == len(T.encode_ordinary("low<s>" * 2000))
-
-
-@pytest.mark.parametrize("tokenizer", [T, PIECES])
-def test_skipping_special_tokens_as_tokenizers_does(tokenizer, tmp_path):
-    tokenizer.export(tmp_path, "huggingface")
-    theirs = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
-
-    @given(texts)
-    def check(text):
-        expected, stream = theirs.decode(ids := tokenizer.encode(text)), tokenizer.decoder(skip_special=True)
-        for form in (ids, iter(ids), np.array(ids, np.uint16)):
-            assert tokenizer.decode(form, skip_special=True) == expected
-        assert "".join(map(stream.feed, ids)) + stream.flush() == expected
-
-    check()
-    with pytest.raises(ValueError, match="id 999"):
-        tokenizer.decode([1, 999], skip_special=True)
-
-
-def test_semchunk_makes_overlapping_chunks_that_end_at_sentences():
-    text = " ".join(f"The low <s> number {i} is {'lower ' * (i % 4)}still." for i in range(60))
-    chunker = semchunk.chunkerify(lambda part: T.count(part, ordinary=True), chunk_size=200)
-    parts, places = chunker(text, overlap=0.25, offsets=True)
-    assert [text[start:end] for start, end in places] == parts and (places[0][0], places[-1][1]) == (
-        0,
-        len(text),
-    )
-    assert all(part.endswith(".") and len(T.encode_ordinary(part)) <= 200 for part in parts)
-    assert len(parts) > 5 and all(start < end for (_, end), (start, _) in pairwise(places))
