@@ -29,7 +29,7 @@ def to_text(data: bytes) -> str:
 
 # %% ../../nbs/01_bytes.ipynb #b4002edb
 def word_list_curve(training: Iterable[bytes], held_out: Iterable[bytes]) -> dict[int, float]:
-    "The ratio on the `held_out` words at each vocabulary size. Give lists of words, or their counts."
+    "The ratio on the `held_out` words at each vocabulary size. Each text is a list or a Counter of words."
     uses = Counter(held_out)
     n_bytes = sum(len(word) * count for word, count in uses.items())
     size = 256
