@@ -24,8 +24,8 @@ from ._corpus.corpus import Corpus, corpus_and_seed, files_of
 from ._corpus.sources import Paths
 from ._engine.backends import Switch, look_ahead
 from ._engine.plain_merger import DropoutSampler, sampler_for
-from ._jobs.characters import learn_over_characters, line_blocks
-from ._model.alphabets import Characters
+from ._jobs.learning_classic import learn_over_characters, line_blocks
+from ._model.alphabets import ClassicCharacters
 from ._model.model import FrozenList, Model
 from ._text.documents import BLOCK_BYTES, Block, Documents, Texts
 from ._text.splitting import AT_SPACES
@@ -48,7 +48,7 @@ def _model_of(symbols: Iterable[bytes], merges: Sequence[Pair], mark: bytes, fus
     tokens = dict.fromkeys(
         [*symbols, *(token for left, right in merges for token in (left, right, left + right))]
     )
-    alphabet = Characters(mark, MARK, fused, unknown_ids=(1, 2, 3, 4))
+    alphabet = ClassicCharacters(mark, MARK, fused, unknown_ids=(1, 2, 3, 4))
     return Model(dict(enumerate(tokens, 5)), [*dict.fromkeys(merges)], splits=(AT_SPACES,), alphabet=alphabet)
 
 # %% ../nbs/internals/codes.ipynb #1a50dbeb

@@ -37,7 +37,7 @@ from ._jobs.offsets import chunks, cut, offsets
 from ._jobs.shard_folders import TokenFiles
 from ._jobs.shards import encode_files
 from ._jobs.token_files import decode_file, encode_file, for_validation, framed, framing_for, id_format
-from ._model.alphabets import Pieces
+from ._model.alphabets import Characters
 from bpe_nb._model.model import (
     FrozenDict,
     FrozenList,
@@ -537,7 +537,7 @@ class Tokenizer:
         sources = named_texts(() if texts is None else texts)
         rule = None if scripts is None else confined_to(scripts)
         if vocab_size is not None:
-            if tie_break is GREATEST and isinstance(model.alphabet, Pieces):
+            if tie_break is GREATEST and isinstance(model.alphabet, Characters):
                 goal = goal._replace(tie_break="sentencepiece")
             mix = Mix(sources, weights, None if fair_on is None else named_texts(fair_on))
             return self._of(extended(model, mix, goal, run, rule), self._engine)

@@ -20,12 +20,12 @@ from ._corpus.named import Sources, for_each, named_files, named_texts, parallel
 from ._corpus.sources import Paths
 from ._jobs.counting import count, has_counts, saved_counts_in, splitter_for
 from ._jobs.learning import Goal, learn_model
+from ._jobs.learning_characters import COVERAGE, learn_over_characters
 from ._jobs.mixing import Mix
-from ._jobs.pieces import COVERAGE, learn_pieces
 from ._model.counts import WordCounts, counts_of_mapping
 from ._model.model import Model
 from ._text.documents import Documents
-from ._text.regexes import PIECES
+from ._text.patterns import SENTENCEPIECE
 from ._text.splitting import Patterns, Splitter
 from ._tokenizer import Tokenizer
 from ._vocabulary.superwords import learn_superwords
@@ -37,9 +37,9 @@ _NEEDS_TEXT = "superwords are learned from text, since counts do not record whic
 def _pattern_for(alphabet: str, pattern: Patterns) -> Patterns:
     if alphabet not in ("bytes", "characters"):
         raise ValueError(f"alphabet must be 'bytes' or 'characters', not {alphabet!r:.60}")
-    if alphabet == "characters" and pattern is not GPT2 and pattern != PIECES:
+    if alphabet == "characters" and pattern is not GPT2 and pattern != SENTENCEPIECE:
         raise ValueError("a SentencePiece-style model has its own rules for words: leave out `pattern=...`")
-    return PIECES if alphabet == "characters" else pattern
+    return SENTENCEPIECE if alphabet == "characters" else pattern
 
 
 def _learner(
@@ -51,14 +51,16 @@ def _learner(
             warn_unused("character_coverage", "every byte is a token without `alphabet='characters'`")
         return partial(learn_model, run=run)
     if alphabet is not BYTES and alphabet != "characters":
-        raise ValueError(f"the pattern {PIECES!r} and counts made with it are for `alphabet='characters'`")
+        raise ValueError(
+            f"the pattern {SENTENCEPIECE!r} and counts made with it are for `alphabet='characters'`"
+        )
     if coverage is not None and not 0 < as_float(coverage) <= 1:
         raise ValueError(f"character_coverage must be a share above 0 and up to 1, not {as_text(coverage)}")
 
     def learn(counts: WordCounts, goal: Goal) -> Model:
         if goal.tie_break is GREATEST:
             goal = goal._replace(tie_break="sentencepiece")
-        return learn_pieces(counts, goal, float(coverage or COVERAGE), run)
+        return learn_over_characters(counts, goal, float(coverage or COVERAGE), run)
 
     return learn
 

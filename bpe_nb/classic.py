@@ -32,8 +32,8 @@ from bpe_nb._formats.classic_file import (
     read_classic,
     write_classic,
 )
-from ._jobs.characters import learn_over_characters
 from ._jobs.encoding import Encoder
+from ._jobs.learning_classic import learn_over_characters
 from ._model.model import Model as InnerModel
 from ._model.words import IdPair
 from ._text.documents import Texts

@@ -85,7 +85,7 @@ def _n_ids(who: str, tokenizer: Any, texts: list[str]) -> int:
 # and `plain` is the library's without compiled code.
 def train(who: str, path: Path, folder: Path, size: int = 32_000, pattern: str = "gpt2") -> Work:
     from bpe_nb import stages, train_files
-    from bpe_nb._text.regexes import PATTERNS
+    from bpe_nb._text.patterns import PATTERNS
 
     def ours() -> int:
         engine = "plain" if who == "plain" else "compiled"

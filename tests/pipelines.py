@@ -8,7 +8,7 @@ from bpe_nb._basics.utf8 import to_bytes
 from bpe_nb._engine.scanner import scanner_of, split_spans
 from bpe_nb._engine.spans import TEXT, new_spans, read_spans, write_spans
 from bpe_nb._formats.native import model_of_fields, write_model
-from bpe_nb._text.regexes import cut_words
+from bpe_nb._text.patterns import cut_words
 
 
 def steps_of(model):

@@ -10,7 +10,7 @@ import pytest
 
 import bpe_nb
 from bpe_nb import classic
-from bpe_nb._jobs import characters
+from bpe_nb._jobs import learning_classic
 
 EXAMPLE = "low " * 5 + "lower " * 2 + "newest " * 6 + "widest " * 3
 
@@ -47,7 +47,7 @@ def test_segmenting_keeps_the_lines(run):
 
 @pytest.mark.parametrize("size", [1, 2, 7, 1000])
 def test_ids_come_back_line_for_line_wherever_blocks_end(run, monkeypatch, size):
-    monkeypatch.setattr(characters, "line_blocks", partial(characters.line_blocks, size=size))
+    monkeypatch.setattr(learning_classic, "line_blocks", partial(learning_classic.line_blocks, size=size))
     monkeypatch.setattr("bpe_nb._corpus.sources.CHUNK_BYTES", size)
     text = " newest   low \r\n\nlower\twidest\nlow"
     ids = run("classic encode classic.json", text)

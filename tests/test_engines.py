@@ -23,8 +23,8 @@ from bpe_nb._engine.scanner import first_broken
 from bpe_nb._jobs.counting import count_blocks
 from bpe_nb._model.counts import add_counts
 from bpe_nb._text.documents import blocks, chunks_of
-from bpe_nb._text.patterns import may_cut
-from bpe_nb._text.regexes import NAMED, PATTERNS, cut_words, regex_of
+from bpe_nb._text.patterns import NAMED, PATTERNS, cut_words, regex_of
+from bpe_nb._text.plans import may_cut
 from bpe_nb._text.spelling import from_gpt2
 from bpe_nb._text.splitting import Split, Splitter
 from bpe_nb.stages.text import BYTE_TOKENS

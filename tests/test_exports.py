@@ -14,7 +14,7 @@ from tiktoken.load import load_tiktoken_bpe
 
 import bpe_nb
 from bpe_nb._formats.loading import load_model
-from bpe_nb._text.regexes import PATTERNS, regex_of
+from bpe_nb._text.patterns import PATTERNS, regex_of
 from bpe_nb.stages.text import BYTE_TOKENS
 
 SPECIAL = ["<|endoftext|>", "<|im start|>", "[终]"]

@@ -17,7 +17,7 @@ import bpe_nb
 from bpe_nb._engine.scanner import scanner_of
 from bpe_nb._formats.huggingface import _punctuation_pattern
 from bpe_nb._formats.protobuf import write_message
-from bpe_nb._text.regexes import cut_words
+from bpe_nb._text.patterns import cut_words
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

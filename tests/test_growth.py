@@ -100,12 +100,12 @@ def test_a_growing_workspace_gives_the_plain_ids_at_every_size(options):
 @pytest.mark.filterwarnings("ignore:training stopped")
 @pytest.mark.parametrize("pattern", [r"[^\n]*\n", r"(?:aa)*b|\s", r"\w+\.|\d", [r"[^\n]*\n", "gpt2"]])
 def test_a_pattern_that_rereads_its_text_is_left_to_regex(pattern, monkeypatch):
-    def split_slowly(sheet, split, real=pipeline.Sheet.split_slowly):
-        given_up.append(sheet.spans.state[N_REREAD])
-        real(sheet, split)
+    def split_slowly(buffer, split, real=pipeline.SpanBuffer.split_slowly):
+        given_up.append(buffer.spans.state[N_REREAD])
+        real(buffer, split)
 
     given_up = []
-    monkeypatch.setattr(pipeline.Sheet, "split_slowly", split_slowly)
+    monkeypatch.setattr(pipeline.SpanBuffer, "split_slowly", split_slowly)
     lines = "one. 1 aab\ntwo\n" * 400
     documents = [lines, "", lines + "a" * 3000 + "<s>" + lines, "a" * 2000, lines]
     options = {"pattern": pattern, "special_tokens": ["<s>"]}

@@ -11,7 +11,7 @@ from pipelines import scanned
 from published import ROUNDS
 
 import bpe_nb
-from bpe_nb._engine.pipeline import Pipeline, Sheet
+from bpe_nb._engine.pipeline import Pipeline, SpanBuffer
 from bpe_nb._engine.scanner import scanner_of
 from bpe_nb._engine.spans import TEXT, read_spans
 from bpe_nb._text.added_tokens import AddedToken
@@ -134,8 +134,8 @@ def test_a_slow_pattern_is_named_once_and_only_on_a_large_job(pattern, named):
     assert [named in str(warning.message) for warning in heard] == [True]
 
 
-def pieces_in(sheet, data, special=True, continues=False):
-    spans = read_spans(sheet.filled(Block(data, [], continues), special).spans)
+def pieces_in(buffer, data, special=True, continues=False):
+    spans = read_spans(buffer.filled(Block(data, [], continues), special).spans)
     return [text if mark == TEXT else mark for text, mark in spans if text or mark != TEXT]
 
 
@@ -155,10 +155,10 @@ def test_every_step_gives_the_plain_splitters_pieces():
             rng.choice([None, *NORMAL_FORMS]), prefix, marks, marks and rng.random() < 0.5
         )
         splitter = Splitter((Split(None),), tuple(tokens), normalizer)
-        sheet = Sheet(Pipeline(splitter), room=200)
+        buffer = SpanBuffer(Pipeline(splitter), room=200)
         for data in random_texts(rng, scraps, 12):
             options = rng.random() < 0.7, rng.random() < 0.2
-            assert pieces_in(sheet, data, *options) == splitter.pieces(data, *options), (
+            assert pieces_in(buffer, data, *options) == splitter.pieces(data, *options), (
                 splitter,
                 data,
                 options,
@@ -176,8 +176,8 @@ def test_the_quick_check_misses_nothing(form):
     halves = [unicodedata.normalize("NFC", each[:-1]) + each[-1] for each in spelled]
     mixed = [rng.choice(unusual) + "".join(rng.choices(marks, k=rng.randint(1, 2))) for _ in range(9000)]
     text = gap.join([*unusual, *spelled, *halves, *mixed, "ﷺ" * 99_000])
-    sheet = Sheet(Pipeline(Splitter((Split(None),), (), Normalizer(form))))
-    assert pieces_in(sheet, text.encode()) == [unicodedata.normalize(form, text).encode()]
+    buffer = SpanBuffer(Pipeline(Splitter((Split(None),), (), Normalizer(form))))
+    assert pieces_in(buffer, text.encode()) == [unicodedata.normalize(form, text).encode()]
 
 
 def test_many_special_tokens_are_found_alike_on_both_engines():

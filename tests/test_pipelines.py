@@ -14,7 +14,7 @@ from bpe_nb._formats.huggingface import read_huggingface, tokenizer_json
 from bpe_nb._formats.ranks import _tiktoken_regex
 from bpe_nb._text.dialects import translate
 from bpe_nb._text.documents import blocks
-from bpe_nb._text.regexes import PATTERNS, cut_words
+from bpe_nb._text.patterns import PATTERNS, cut_words
 
 PIECES = [*"aabbc12²  \n\u3000.<>é中ﬁ", "e\u0301", "\u0323", "<m>", "ab", "  ", "\u1112\u1161", "\u11ab"]
 ADDED = ["<m>", "ab", "bc", "  ", "a b", "<m><m>", "中", "e\u0301.", "12", "fi"]

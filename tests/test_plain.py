@@ -23,7 +23,7 @@ from bpe_nb._model.counts import WordCounts
 from bpe_nb._model.model import Model
 from bpe_nb._model.words import Packed
 from bpe_nb._text.added_tokens import Spellings
-from bpe_nb._text.regexes import PATTERNS, compile_pattern, cut_words
+from bpe_nb._text.patterns import PATTERNS, compile_pattern, cut_words
 from bpe_nb.stages import BYTE_TOKENS, count_pairs, merge_everywhere, split_bytes, split_special
 
 # One or two characters of each kind that a named pattern tells apart. U+10940 is newer than Unicode 16.

@@ -24,7 +24,7 @@ from tiktoken_ext import openai_public
 import bpe_nb
 from bpe_nb._formats.loading import load_model
 from bpe_nb._text.documents import blocks
-from bpe_nb._text.regexes import PATTERNS
+from bpe_nb._text.patterns import PATTERNS
 
 Tokenizer = bpe_nb.Tokenizer
 

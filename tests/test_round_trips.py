@@ -26,7 +26,7 @@ from seen_by_transformers import seen
 import bpe_nb
 from bpe_nb import Tokenizer, samples
 from bpe_nb._formats import native, objects
-from bpe_nb._text.regexes import PATTERNS
+from bpe_nb._text.patterns import PATTERNS
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = (

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import bpe_nb
 from bpe_nb import Tokenizer, samples
 from bpe_nb._text import documents as blocks
-from bpe_nb._text.regexes import PATTERNS
+from bpe_nb._text.patterns import PATTERNS
 from bpe_nb.stages.text import BYTE_TOKENS
 
 pytestmark = pytest.mark.filterwarnings("ignore:the text ran out of pairs")

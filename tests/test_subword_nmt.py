@@ -16,7 +16,7 @@ import bpe_nb
 from bpe_nb._basics.running import Run
 from bpe_nb._engine.plain import PlainSegmenter
 from bpe_nb._engine.plain_merger import DropoutSampler
-from bpe_nb._jobs.characters import line_blocks
+from bpe_nb._jobs.learning_classic import line_blocks
 from bpe_nb._text.documents import BLOCK_BYTES, Documents
 from bpe_nb.classic import Codes, learn_codes, load_codes
 

@@ -13,8 +13,8 @@ from test_vocabulary import CODE, PROSE, assert_travels, engines, reached, unrea
 import bpe_nb
 from bpe_nb import Tokenizer
 from bpe_nb._engine.plain_trainer import TIE_BREAKS
-from bpe_nb._text.patterns import may_cut
-from bpe_nb._text.regexes import cut_words, regex_of
+from bpe_nb._text.patterns import cut_words, regex_of
+from bpe_nb._text.plans import may_cut
 from bpe_nb._vocabulary import superwords
 
 pytestmark = pytest.mark.filterwarnings("ignore:the text ran out of pairs")

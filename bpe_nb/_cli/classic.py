@@ -136,7 +136,7 @@ def _line_for_line(
     corpus: Any, progress: bool | None, convert: Callable[[list[str]], Iterable[str]]
 ) -> Iterator[bytes]:
     from bpe_nb._basics.running import Run
-    from bpe_nb._jobs.characters import line_blocks
+    from bpe_nb._jobs.learning_classic import line_blocks
     from bpe_nb._text.documents import Documents
 
     held = ""

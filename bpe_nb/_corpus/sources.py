@@ -81,7 +81,7 @@ _TABLE = re.compile(r"(?is).*\.(jsonl?|ndjson|parquet|csv|tsv)(\.(gz|gzip|xz|bz2
 _ABOUT = re.compile(r"(?i)(README|LICEN[CS]E)(\.(md|txt|rst))?")
 
 
-def _without_papers(files: set[str]) -> set[str]:
+def _without_readme_and_licence(files: set[str]) -> set[str]:
     data = {file for file in files if not _ABOUT.fullmatch(os.path.basename(file))}
     return data if data and all(map(_TABLE.fullmatch, data)) else files
 
@@ -102,7 +102,7 @@ def _expand(name: str) -> list[str]:
 
         matches = [match for match in glob.glob(name, recursive=True) if not is_under_a_marker(match)]
         problem = "No file matches" if glob.escape(name) != name else "No such file or folder"
-    files = _without_papers({file for match in matches for file in _files_under(match)})
+    files = _without_readme_and_licence({file for match in matches for file in _files_under(match)})
     if not files:
         raise FileNotFoundError(errno.ENOENT, problem, name)
     return sorted(files, key=lambda file: file.split(os.sep))

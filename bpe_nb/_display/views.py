@@ -13,7 +13,7 @@ from .._basics.escape import spell
 from .._basics.utf8 import Text, to_bytes
 from .pictures import Chip
 from .._jobs.encoding import Encoder
-from .._model.alphabets import Characters, Pieces
+from .._model.alphabets import Characters, ClassicCharacters
 from .._tokenizer import Tokenizer
 from ..stages.encoding import SmallTokenizer
 
@@ -34,7 +34,7 @@ class View:
         self.learned = self.model.ordinary  # without the special tokens
         self.mark = ""
         alphabet = self.model.alphabet
-        if isinstance(alphabet, Characters):
+        if isinstance(alphabet, ClassicCharacters):
             self.mark = spell(alphabet.printed_mark.encode())
             self.tokens = {i: alphabet.printed(token) for i, token in self.tokens.items()}
             self.learned = {token: i for i, token in self.tokens.items()}
@@ -115,7 +115,7 @@ def facts(view: View) -> list[tuple[str, str | list[Chip]]]:
         return [("classic BPE", f"{n_tokens} and [UNK], {n_merges}"), ("end of word", [Chip(view.mark)])]
     found: list[tuple[str, str | list[Chip]]] = [
         (
-            "SentencePiece-style BPE" if isinstance(model.alphabet, Pieces) else "byte-level BPE",
+            "SentencePiece-style BPE" if isinstance(model.alphabet, Characters) else "byte-level BPE",
             f"{n_tokens}, {n_merges}",
         ),
         ("pattern", model.pattern or "none"),

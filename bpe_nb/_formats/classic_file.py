@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from .._basics.fields import brief, check_version, field_of, parse_json, read_whole_text
-from .._model.alphabets import Characters
+from .._model.alphabets import ClassicCharacters
 from .._model.model import Model
 from .._text.splitting import AT_WHITE_SPACE
 from ..stages.counting import Pair
@@ -23,7 +23,7 @@ from ..stages.counting import Pair
 # %% ../../nbs/internals/formats/classic_file.ipynb #fa2f49b4
 def classic_model(alphabet: str, merges: Sequence[Pair], mark: str) -> Model:
     tokens = [*map(str.encode, alphabet + " "), *map(b"".join, merges)]
-    letters = Characters(b" ", mark, fused=False, unknown_ids=(len(tokens),) * 4)
+    letters = ClassicCharacters(b" ", mark, fused=False, unknown_ids=(len(tokens),) * 4)
     return Model(dict(enumerate(tokens)), merges, splits=(AT_WHITE_SPACE,), alphabet=letters)
 
 

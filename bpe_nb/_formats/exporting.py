@@ -35,7 +35,7 @@ from bpe_nb._formats.settings import (
     json_in,
     named_tokens,
 )
-from .._model.alphabets import Pieces
+from .._model.alphabets import Characters
 from .._model.model import Model, Template
 
 # %% ../../nbs/internals/formats/exporting.ipynb #57b70f34
@@ -207,7 +207,7 @@ def _as_exported(model: Model, format: str, options: Mapping[str, Any]) -> Model
 # %% ../../nbs/internals/formats/exporting.ipynb #eef078ed
 def _huggingface_files(model: Model) -> dict[str, bytes]:
     alphabet = model.alphabet
-    document = pieces_json(model, alphabet) if isinstance(alphabet, Pieces) else tokenizer_json(model)
+    document = pieces_json(model, alphabet) if isinstance(alphabet, Characters) else tokenizer_json(model)
     return {"tokenizer.json": json_file(document), CONFIG: json_file(config_of(model))}
 
 

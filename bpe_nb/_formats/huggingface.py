@@ -20,7 +20,7 @@ from .._model.model import Model
 from .._text.added_tokens import RULES, AddedToken
 from .._text.dialects import Dialect, our_pattern, translate
 from .._text.normalizing import NORMAL_FORMS, NormalForm, Normalizer
-from .._text.regexes import NAMED, regex_of
+from .._text.patterns import NAMED, regex_of
 from .._text.spelling import from_gpt2, to_gpt2
 from .._text.splitting import Split, of_characters
 

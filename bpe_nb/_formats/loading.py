@@ -23,7 +23,7 @@ from .._basics.writing import atomic_write
 from .gpt2 import read_gpt2
 from .hub import download, hub_name
 from .huggingface import read_huggingface
-from .huggingface_pieces import has_pieces, read_pieces, with_exact_tokens
+from .huggingface_pieces import has_character_alphabet, read_pieces, with_exact_tokens
 from .native import FORMAT, read_model, write_model
 from .objects import encoding_named, files_that_define, is_openai_name, model_of_object
 from .ranks import RANK_LINE, model_of_ranks, published_model, read_and_recognise
@@ -31,11 +31,11 @@ from .reloading import remembered
 from .sentencepiece import is_sentencepiece, read_sentencepiece
 from .settings import BESIDE, TEMPLATES, config_in, warn_if_renumbered, with_config
 from .tekken import read_tekken
-from .._model.alphabets import Bytes, Pieces
+from .._model.alphabets import Bytes, Characters
 from .._model.model import Model, with_special_tokens
 from .._text.added_tokens import checked_special_tokens
 from .._text.dialects import our_pattern, with_sets_spelled_out
-from .._text.regexes import PATTERNS, regex_of
+from .._text.patterns import PATTERNS, regex_of
 from .._text.splitting import Split, checked_pattern
 from ..stages.text import BYTE_TOKENS
 
@@ -169,7 +169,7 @@ def _from_json(path: Path, document: Json, pattern: str | None, declared: Collec
         raise ValueError(f"this JSON is not a tokenizer that we know: its fields are {brief(list(document))}")
     if kind == FORMAT:
         return _own_pattern(read_model(document), pattern)
-    if has_pieces(document):
+    if has_character_alphabet(document):
         model = with_exact_tokens(_configured(read_pieces(document), path, has_frames=True), document)
     else:
         model = _configured(read_huggingface(document), path, has_frames=True)
@@ -208,7 +208,9 @@ def _from_file(path: Path, pattern: str | None, declared: Collection[str]) -> Mo
 
 # %% ../../nbs/internals/formats/loading.ipynb #e54da62d
 def _as_asked(model: Model, tokens: Collection[str], missing_bytes: str | None) -> Model:
-    if missing_bytes and (isinstance(model.alphabet, Pieces) or model.ordinary.keys() >= set(BYTE_TOKENS)):
+    if missing_bytes and (
+        isinstance(model.alphabet, Characters) or model.ordinary.keys() >= set(BYTE_TOKENS)
+    ):
         warn_unused("missing_bytes", "this vocabulary lacks none")
     elif missing_bytes:
         model = replace(model, alphabet=Bytes(missing_bytes == "drop"))

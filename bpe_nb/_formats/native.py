@@ -18,12 +18,12 @@ from typing import Any
 from .._basics.fields import brief, check_version, checked, field_of, id_table, text_list
 from .._basics.messages import warn_caller
 from .settings import checked_settings
-from .._model.alphabets import Alphabet, Bytes, Pieces
+from .._model.alphabets import Alphabet, Bytes, Characters
 from .._model.model import Model, Template
 from .._text.added_tokens import RULES, AddedToken
 from .._text.dialects import with_sets_spelled_out
 from .._text.normalizing import Normalizer
-from .._text.regexes import regex_of
+from .._text.patterns import regex_of
 from .._text.spelling import from_readable, to_readable
 from .._text.splitting import Split, of_characters
 from ..stages.counting import Pair
@@ -67,7 +67,7 @@ def _other_steps(model: Model) -> dict[str, Any]:
 
 def _newer_fields(model: Model) -> dict[str, str]:
     alphabet: dict[str, Any] = {"kind": "bytes", "drops": True} if model.alphabet.loses_text else {}
-    if isinstance(model.alphabet, Pieces):
+    if isinstance(model.alphabet, Characters):
         alphabet = {"kind": "characters", **asdict(model.alphabet)}
     tables = {"alphabet": alphabet, "settings": json.loads(json.dumps(model.settings, sort_keys=True))}
     return {name: _table(table.items()) for name, table in tables.items() if table}
@@ -150,7 +150,7 @@ def model_of_fields(
     )
     whole_words = field_of(steps, "whole_words", bool, False)
     is_pinned = field_of(steps, "pin", bool, False)
-    normalizer = _read_normalizer(steps, isinstance(alphabet, Pieces))
+    normalizer = _read_normalizer(steps, isinstance(alphabet, Characters))
     lists = {name: text_list(steps.get(name, []), name) for name in ("splits", "byte_splits", *_RULE_NAMES)}
     template = [
         text_list(side, "template") for side in checked(steps.get("template", [[], []]), list, "template")
@@ -228,7 +228,7 @@ def _read_alphabet(saved: dict[str, Any]) -> Alphabet:
         return Bytes(field_of(saved, "drops", bool, False))
     byte_ids = tuple(checked(id_, int, "a byte's id") for id_ in field_of(saved, "byte_ids", list))
     unknown = None if saved.get("unknown") is None else field_of(saved, "unknown", int)
-    return Pieces(byte_ids, unknown, field_of(saved, "fuses", bool))
+    return Characters(byte_ids, unknown, field_of(saved, "fuses", bool))
 
 
 def _warn_of_sets(pattern: str) -> None:

@@ -27,7 +27,7 @@ from .steps import pinned_splits
 from .._model.model import Model
 from .._text.added_tokens import AddedToken
 from .._text.dialects import our_pattern
-from .._text.regexes import NAMED
+from .._text.patterns import NAMED
 
 # %% ../../nbs/internals/formats/objects.ipynb #5f1ff508
 def model_of_encoding(encoding: Any) -> Model:

@@ -24,12 +24,12 @@ from .._basics.fields import brief
 from .._basics.lazy import import_extra
 from .._basics.unicode import characters
 from .._basics.utf8 import to_bytes
-from .._model.alphabets import Pieces
+from .._model.alphabets import Characters
 from .._model.model import Model, Template, declared, with_merge_ids
 from .._model.words import Packed
 from .._text.dialects import translate
-from .._text.patterns import may_cut
-from .._text.regexes import NAMED, regex_of
+from .._text.patterns import NAMED, regex_of
+from .._text.plans import may_cut
 from .._text.splitting import Split
 from ..stages.text import BYTE_TOKENS
 
@@ -247,7 +247,7 @@ if TYPE_CHECKING:
 # %% ../../nbs/internals/formats/ranks.ipynb #b17e7a07
 def refuse_extra_steps(model: Model) -> None:
     "Raise if `model` does something to the text that only a tokenizer.json can describe."
-    if isinstance(model.alphabet, Pieces):
+    if isinstance(model.alphabet, Characters):
         raise ValueError(
             'the tokenizer works on characters, which "sentencepiece" and "huggingface" can hold'
         )

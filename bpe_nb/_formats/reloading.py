@@ -19,7 +19,7 @@ from .._basics.cache import Tables, digest, prepared, tables_as_bytes
 from .._basics.limits import MAX_ID, MAX_MODEL_BYTES
 from .._basics.messages import RECORDED_WARNINGS, warn_caller
 from .native import fingerprint
-from .._model.alphabets import Bytes, Pieces
+from .._model.alphabets import Bytes, Characters
 from .._model.model import Model, Template
 from .._model.words import Packed
 from .._text.added_tokens import AddedToken
@@ -46,7 +46,7 @@ def _as_tables(model: Model) -> Tables:
 
 def _model_of(tables: Tables) -> Model:
     normalizer, alphabet = tables["normalizer"], tables["alphabet"]
-    has_pieces = "byte_ids" in alphabet
+    has_character_alphabet = "byte_ids" in alphabet
     model = Model.__new__(Model)
     vars(model).update(
         {name: tables[name] for name in _AS_THEY_ARE},
@@ -54,8 +54,8 @@ def _model_of(tables: Tables) -> Model:
         normalizer=Normalizer(**normalizer | {"charsmap": bytes.fromhex(normalizer["charsmap"])}),
         added_tokens=tuple(AddedToken(*token) for token in tables["added_tokens"]),
         splits=tuple(Split(**split) for split in tables["splits"]),
-        alphabet=Pieces(**alphabet | {"byte_ids": (*alphabet["byte_ids"],)})
-        if has_pieces
+        alphabet=Characters(**alphabet | {"byte_ids": (*alphabet["byte_ids"],)})
+        if has_character_alphabet
         else Bytes(**alphabet),
         template=Template(*map(tuple, tables["template"])),
         superwords=tables["superwords"] and tuple(tables["superwords"]),

@@ -19,7 +19,7 @@ from .._basics.messages import warn_caller
 from .protobuf import Message, last_of, read_message, values_of, write_message
 from .ranks import check_joins, last_merge
 from .steps import unsupported
-from .._model.alphabets import Pieces
+from .._model.alphabets import Characters
 from .._model.model import Model, Template
 from .._text.added_tokens import AddedToken
 from .._text.normalizing import SPACE_MARK, Normalizer
@@ -126,7 +126,7 @@ def read_sentencepiece(data: bytes) -> Model:
         role: to_text(last_of(trainer, field, usual.encode())) for role, (_, field, usual) in _ROLES.items()
     }
     roles = {role: text for role, text in named.items() if text in ids and pieces[ids[text]].kind == CONTROL}
-    alphabet = Pieces(tuple(ids[text] for text in BYTE_PIECES if in_bytes), ids[unknown[0]])
+    alphabet = Characters(tuple(ids[text] for text in BYTE_PIECES if in_bytes), ids[unknown[0]])
     prefix: bool | str = "always" if last_of(spec, 3, 1) else False
     trims = bool(last_of(spec, 4, 1))
     return Model(
@@ -141,9 +141,9 @@ def read_sentencepiece(data: bytes) -> Model:
     )
 
 # %% ../../nbs/internals/formats/sentencepiece.ipynb #19f99d27
-def _refuse_other_steps(model: Model) -> Pieces:
+def _refuse_other_steps(model: Model) -> Characters:
     alphabet = model.alphabet
-    if not isinstance(alphabet, Pieces):
+    if not isinstance(alphabet, Characters):
         raise ValueError("the tokenizer is byte-level; train one with `alphabet='characters'`")
     usual = [
         AddedToken(token.text, token.id, token.special, not token.special) for token in model.added_tokens

@@ -9,7 +9,7 @@ __all__ = ['unsupported', 'steps', 'sequence_of', 'pinned_splits']
 from collections.abc import Iterable, Iterator
 
 from .._basics.fields import Json, checked, field_of
-from .._text.regexes import NAMED
+from .._text.patterns import NAMED
 from .._text.splitting import Split, checked_pattern
 
 # %% ../../nbs/internals/formats/steps.ipynb #cf2daaac

@@ -16,7 +16,7 @@ from .._basics.limits import whole_number
 from .._basics.messages import sharing_options, warn_caller
 from .._basics.running import Run
 from .._corpus.corpus import Corpus, parts_of, stored_size, with_sources
-from .._corpus.named import Material, Sources, for_each
+from .._corpus.named import SourceContent, Sources, for_each
 from .._corpus.reading import report_reading
 from .._corpus.rows import ReadingLog, listed
 from .._corpus.sources import Source
@@ -42,14 +42,14 @@ def count_blocks(
         yield WordCounts(words, splitter.patterns, special_counts)
 
 # %% ../../nbs/internals/jobs/counting.ipynb #aec078f4
-def saved_counts_in(corpus: Material) -> list[Source]:
+def saved_counts_in(corpus: SourceContent) -> list[Source]:
     "The files of `corpus` that hold word counts and not text."
     if not isinstance(corpus, Corpus) or corpus._reading.format == "raw":
         return []
     return [source for source in corpus._sources if source.size and is_counts_file(str(source.path))]
 
 
-def _settings_in(source: Material, saved: list[Source]) -> Iterator[tuple[str, Patterns, list[str]]]:
+def _settings_in(source: SourceContent, saved: list[Source]) -> Iterator[tuple[str, Patterns, list[str]]]:
     "For any counts in `source`: what to call them, their pattern and their special tokens."
     if isinstance(source, WordCounts):
         yield "the text", source.pattern, list(source.special_counts)
@@ -59,11 +59,13 @@ def _settings_in(source: Material, saved: list[Source]) -> Iterator[tuple[str, P
         yield file.name, *settings_of(str(file.path))
 
 
-def has_counts(source: Material) -> bool:
+def has_counts(source: SourceContent) -> bool:
     return any(_settings_in(source, saved_counts_in(source)))
 
 # %% ../../nbs/internals/jobs/counting.ipynb #b350a306
-def splitter_for(sources: Iterable[Material], pattern: Patterns, special_tokens: Iterable[str]) -> Splitter:
+def splitter_for(
+    sources: Iterable[SourceContent], pattern: Patterns, special_tokens: Iterable[str]
+) -> Splitter:
     splitter = Splitter.for_training(pattern, special_tokens)
     for source in sources:
         for _, theirs, special in _settings_in(source, saved_counts_in(source)):
@@ -71,7 +73,7 @@ def splitter_for(sources: Iterable[Material], pattern: Patterns, special_tokens:
     return splitter
 
 # %% ../../nbs/internals/jobs/counting.ipynb #60cffd88
-def check_settings(source: Material, splitter: Splitter, has_ids: bool = False) -> list[Source]:
+def check_settings(source: SourceContent, splitter: Splitter, has_ids: bool = False) -> list[Source]:
     "The files of counts in `source`, once all its counts are known to suit `splitter`."
     saved = saved_counts_in(source)
     for name, pattern, special in _settings_in(source, saved):
@@ -156,7 +158,7 @@ def _gathered(parts: Iterator[WordCounts], engine: str, n_words: int) -> Iterato
 
 # %% ../../nbs/internals/jobs/counting.ipynb #05912e99
 def _parts(
-    text: Material,
+    text: SourceContent,
     saved: list[Source],
     splitter: Splitter,
     run: Run,
@@ -180,7 +182,7 @@ def _parts(
 
 # %% ../../nbs/internals/jobs/counting.ipynb #ed7621a7
 def count(
-    text: Material | Sources,
+    text: SourceContent | Sources,
     splitter: Splitter,
     run: Run,
     max_words: int | None = None,

@@ -23,7 +23,7 @@ from .._basics.unicode import characters, raw_bytes
 from .._engine.backends import Switch, look_ahead
 from .._engine.plain import Encoded, Step, decode_bytes, just_encode
 from .._engine.plain_merger import DropoutSampler
-from .._model.alphabets import Pieces
+from .._model.alphabets import Characters
 from .._model.model import Model
 from .._model.words import Packed, Words
 from .._text.documents import BLOCK_BYTES, Block, Chunk, blocks, chunks_of
@@ -163,12 +163,12 @@ class Decoder:
         normalizer = model.normalizer
         alphabet = model.alphabet
         self.literal = set(alphabet.byte_ids)  # tokens that keep their leading space
-        if isinstance(alphabet, Pieces) and alphabet.loses_text and alphabet.unknown is not None:
+        if isinstance(alphabet, Characters) and alphabet.loses_text and alphabet.unknown is not None:
             vocab[alphabet.unknown] = " ⁇ ".encode()
             self.literal = {alphabet.unknown}
         self.special = frozenset(model.special_tokens.values())
         self.trims = normalizer.trims
-        self.by_byte = isinstance(alphabet, Pieces)
+        self.by_byte = isinstance(alphabet, Characters)
         self.unprefixes = normalizer.marks_spaces and bool(normalizer.prefix_space or normalizer.trims)
         # After one of these ids, the encoder put a space before the text, as it did at the start.
         self.restarts = self.special - self.literal if normalizer.prefixes_early else frozenset()

@@ -29,7 +29,7 @@ from .._engine.backends import backend_for
 from .._engine.fairness import Contender, fair_merges
 from .._engine.plain_trainer import Batch, Permits, tie_key
 from .encoding import Encoder
-from .._model.alphabets import Pieces
+from .._model.alphabets import Characters
 from .._model.counts import WordCounts
 from .._model.model import Model, spellings_in, with_merges
 from .._model.words import Packed, Words
@@ -98,7 +98,7 @@ def tokens_to_save(counts: WordCounts, words: Words, ratio: float | None) -> flo
 # %% ../../nbs/internals/jobs/learning.ipynb #51096104
 def words_under(model: Model, words: Packed, engine: str) -> Words:
     "What `model` makes of `words`."
-    if model.merges or model.whole_words or isinstance(model.alphabet, Pieces):
+    if model.merges or model.whole_words or isinstance(model.alphabet, Characters):
         found = Encoder(model, engine).encode_words(words)
     else:
         found = model.alphabet.start_all(words, model.ordinary)
@@ -120,7 +120,7 @@ def _permits(model: Model, tokens: list[bytes], rule: Rule | None) -> Permits | 
     rules = [rule] if rule else []
     barred = set[int | None]()
     alphabet = model.alphabet
-    if isinstance(alphabet, Pieces):
+    if isinstance(alphabet, Characters):
         fallback = {*alphabet.byte_ids, alphabet.unknown}
         rules = [is_piece, *rules]
         barred = {at for at, i in enumerate(model.vocab) if i in fallback}

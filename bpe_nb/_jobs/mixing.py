@@ -14,7 +14,7 @@ from typing import Any
 from .._basics.limits import as_float, as_text
 from .._basics.messages import naming, warn_unused, without_complaints
 from .._basics.running import Run
-from .._corpus.named import Material, Sources, for_each, refuse_shared_input
+from .._corpus.named import SourceContent, Sources, for_each, refuse_shared_input
 from .._corpus.rows import listed
 from .counting import check_settings, count, summed_counts
 from .learning import Goal, Language
@@ -86,7 +86,7 @@ class Mix:
         self, splitter: Splitter, goal: Goal, run: Run, max_words: int | None = None, has_ids: bool = False
     ) -> tuple[WordCounts, Goal]:
         def apart(sources: Sources, cap: int | None) -> dict[str, WordCounts]:
-            def count_one(source: Material) -> WordCounts:
+            def count_one(source: SourceContent) -> WordCounts:
                 counts = count(source, splitter, run, cap, has_ids)
                 if not counts.n_bytes:
                     raise ValueError("empty, so there is no text to go by")

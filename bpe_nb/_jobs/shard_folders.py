@@ -135,13 +135,13 @@ class TokenFiles:
     @cached_property
     def validation(self) -> "TokenFiles | None":
         "The documents that `validation=` set apart, which are in the subfolder of that name; or None."
-        draw = self._manifest.get("validation")
-        if not isinstance(draw, dict) or draw.get("is_apart"):
+        split = self._manifest.get("validation")
+        if not isinstance(split, dict) or split.get("is_apart"):
             return None
         if not (self.folder / VALIDATION).exists():
             raise ValueError(f"{self.folder} has no folder {VALIDATION}; run the encoding again to make it")
         files = TokenFiles(self.folder / VALIDATION)
-        expected = self._manifest | {"validation": draw | {"is_apart": True}}
+        expected = self._manifest | {"validation": split | {"is_apart": True}}
         if any(files._manifest.get(key) != expected.get(key) for key in ("validation", "model", "layout")):
             raise ValueError(f"{files.folder} was made by another run; delete it, and run the encoding again")
         return files

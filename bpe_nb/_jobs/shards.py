@@ -163,7 +163,11 @@ class ShardJob:
         framing = self.framing
         shard_bytes = self.settings["shard_bytes"]
         special = not self.framing.ordinary
-        if framing.draw or shard_bytes < _LEAST_DIVIDED_SHARD or _is_one_long_document(part, shard_bytes):
+        if (
+            framing.validation
+            or shard_bytes < _LEAST_DIVIDED_SHARD
+            or _is_one_long_document(part, shard_bytes)
+        ):
             return None
         text = part._divided(framing.encoder.cutter(special), log, on_read, framing.encoder.engine)
         if not text:
@@ -487,7 +491,7 @@ def _run(job: ShardJob, corpora: Sequence[Corpus], run: Run) -> None:
             for number, (written, log) in enumerate(_write_parts(job, parts, run, shown.update)):
                 shards += written
                 logs[parts[number]._reading].absorb(log)
-                if job.framing.draw:
+                if job.framing.validation:
                     receipt = read_receipt(job, f"{number:05}") or {}
                     if receipt.get("reading"):
                         job.framing.passes.compare(number, *receipt["reading"])
@@ -519,7 +523,7 @@ def encode_files(
         "ordinary": framing.ordinary,
         "ids_before_document": framing.before,
         "ids_after_document": framing.after,
-        "validation": framing.draw and framing.draw._asdict(),
+        "validation": framing.validation and framing.validation._asdict(),
     }
     job = ShardJob(framing, Path(os.path.abspath(folder)), settings)
     check_client(run)
@@ -527,7 +531,7 @@ def encode_files(
     corpora = [_without_outputs(corpus, job.folder) for corpus in corpora]
     _run(job, corpora, run)
     files = TokenFiles(folder)
-    if framing.draw and not framing.draw.is_apart:
+    if framing.validation and not framing.validation.is_apart:
         apart = encode_files(
             corpora, job.folder / VALIDATION, other_side(framing), shard_bytes, suffix, run, layout
         )

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._basics.running import Run, in_threads
-from .._corpus.named import Material
+from .._corpus.named import SourceContent
 from .._engine.backends import Backend, backend_for, look_ahead
 from .._engine.plain import Plain
 from .counting import count, count_blocks, has_counts
@@ -111,7 +111,7 @@ def empty_text(documents: Documents) -> ValueError:
     return ValueError(f"{source}the text is empty, so there is nothing to measure")
 
 
-def measure(encoders: Sequence[Encoder], source: Material, run: Run) -> tuple[int, list[Tally]]:
+def measure(encoders: Sequence[Encoder], source: SourceContent, run: Run) -> tuple[int, list[Tally]]:
     if has_counts(source):
         counts = [count(source, encoder.model.word_splitter, run, has_ids=True) for encoder in encoders]
         documents = Documents.of("")

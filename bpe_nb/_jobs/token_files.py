@@ -34,7 +34,7 @@ from .megatron import write_index
 from .shard_folders import INDEX, MANIFEST, TokenFiles
 from .._model.model import Model
 from .._text.documents import Block, Chunk, Documents
-from .._text.sampling import Draw, Passes
+from .._text.sampling import Passes, ValidationSplit
 from ..stages.text import to_text
 
 # %% ../../nbs/internals/jobs/token_files.ipynb #072136f1
@@ -47,11 +47,11 @@ class Framing:
     ordinary: bool
     before: list[int]
     after: list[int]
-    draw: Draw | None = None  # if only some of the documents are wanted
+    validation: ValidationSplit | None = None  # if only some of the documents are wanted
     passes: Passes = field(default_factory=Passes)  # shared by the training and validation sides
 
     def chosen(self, chunks: Iterable[Chunk], part: int = 0) -> Iterable[Chunk]:
-        return self.draw.of(self.passes.checked(chunks, part)) if self.draw else chunks
+        return self.validation.of(self.passes.checked(chunks, part)) if self.validation else chunks
 
 # %% ../../nbs/internals/jobs/token_files.ipynb #cecd9faf
 def _mark(model: Model, given: int | str | None, edge: str) -> list[int]:
@@ -121,11 +121,11 @@ def for_validation(
     for corpus in corpora:
         if isinstance(corpus._documents, Iterator) or any(source.size is None for source in corpus._sources):
             raise ValueError("`validation=...` reads the text twice, so it takes no pipe or iterator")
-    return replace(framing, draw=Draw(float(share), seed or 0, False))
+    return replace(framing, validation=ValidationSplit(float(share), seed or 0, False))
 
 
 def other_side(framing: Framing) -> Framing:
-    return replace(framing, draw=framing.draw and framing.draw._replace(is_apart=True))
+    return replace(framing, validation=framing.validation and framing.validation._replace(is_apart=True))
 
 
 def warn_if_one_sided(n_training: int, n_validation: int) -> None:
@@ -177,7 +177,7 @@ def _write_ids(
     encoder = framing.encoder
     special = not framing.ordinary
     with run.bar("Encoding", documents.size) as shown:
-        if framing.draw or sampler:
+        if framing.validation or sampler:
             documents = documents.through(framing.chosen)
         text = documents.blocks(encoder.cutter(special, sampler), shown.update, run.engine)
         encoded = encoder.encode_blocks(text, special, sampler, run.workers, partial(framed, framing))
@@ -194,13 +194,13 @@ def encode_file(
 ) -> int:
     "Write the ids of some corpora to one file, and return their number. Those for validation go beside it."
     form = id_format(out, layout)
-    if framing.draw and is_stream(out):
+    if framing.validation and is_stream(out):
         raise ValueError("`validation=...` makes two outputs, so it needs the name of a file or a folder")
     inputs = [path for corpus in corpora for path in files_of(corpus)]
     documents = Documents.joined([Documents.of(corpus) for corpus in corpora])
     with ExitStack() as stack:
         output = _Output(out, form, inputs, stack)
-        if not framing.draw:
+        if not framing.validation:
             return _write_ids(documents, output, framing, sampler, run)
         apart = _Output(Path(out).with_suffix(".validation" + Path(out).suffix), form, inputs, stack)
         n_ids = _write_ids(documents, output, framing, sampler, run)

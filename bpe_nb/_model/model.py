@@ -21,7 +21,7 @@ from .._basics.lazy import cached_property
 from .._basics.limits import MAX_ID, MAX_MERGES, whole_number
 from .._basics.messages import warn_caller, warn_unused
 from .._basics.utf8 import to_bytes
-from .alphabets import Alphabet, Bytes, Pieces
+from .alphabets import Alphabet, Bytes, Characters
 from .words import IdPair, Packed
 from .._text.added_tokens import AddedToken, checked_special_tokens
 from .._text.normalizing import SPACE_MARK, Normalizer
@@ -179,7 +179,7 @@ class Model:
         mergeable = {i: token for i, token in vocab.items() if i not in fallback} if fallback else vocab
         parts = _parts(merges)
         ordinary = _ordinary(mergeable, parts, {token.id for token in added} - fallback)
-        if isinstance(self.alphabet, Pieces):
+        if isinstance(self.alphabet, Characters):
             self.alphabet.check(vocab, ordinary)
             if self.whole_words or self.superwords:
                 raise ValueError("a vocabulary of characters has neither whole words nor superwords")
@@ -392,7 +392,7 @@ def with_special_tokens(model: Model, tokens: SpecialTokens | None, may_move: bo
     new = [token for token in added if token not in old]
     if not new:
         return model
-    if isinstance(model.alphabet, Pieces):
+    if isinstance(model.alphabet, Characters):
         for token in new:
             if token.id in model.alphabet.byte_ids or model.ordinary.get(token.text.encode()) == token.id:
                 raise ValueError(f"{token.text!r:.60} is an ordinary piece, so it cannot be a special token")

@@ -23,7 +23,7 @@ from .._basics.limits import as_float, as_text
 from .._basics.running import Run
 from .._basics.utf8 import Text
 from .._corpus.corpus import Corpus
-from .._corpus.named import Material, for_each, named_texts
+from .._corpus.named import SourceContent, for_each, named_texts
 from .._display.pictures import Picture, grid
 from .._jobs.counting import has_counts
 from .._jobs.encoding import Encoder
@@ -203,7 +203,7 @@ def compare(
     sources = named_texts(texts)
     costs = _costs(encoders, parallel or {}, run)
 
-    def measured(source: Material) -> tuple[int, float, list[Tally]]:
+    def measured(source: SourceContent) -> tuple[int, float, list[Tally]]:
         counter = _WordCounter()
         is_text = not has_counts(source)
         source = Documents.of(source).through(partial(map, counter.note)) if is_text else source

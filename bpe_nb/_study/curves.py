@@ -21,7 +21,7 @@ from .._basics.interface import offered_by
 from .._basics.limits import as_float, as_text, whole_number
 from .._basics.running import Run
 from .._basics.utf8 import Text
-from .._corpus.named import Material, for_each, named_texts
+from .._corpus.named import SourceContent, for_each, named_texts
 from .._engine.plain_merger import merge_by_rank
 from .._jobs.encoding import Encoder
 from .._jobs.tally import Tally, measure
@@ -225,7 +225,7 @@ class Measured(NamedTuple):
     tallies: list[Tally]  # one for each stretch of the curve
 
 
-def measured(encoder: Encoder, source: Material, run: Run) -> Measured:
+def measured(encoder: Encoder, source: SourceContent, run: Run) -> Measured:
     return Measured(*measure(_stretches(encoder), source, run))
 
 

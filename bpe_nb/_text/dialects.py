@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 import regex
 
 from .._basics.fields import brief
-from .regexes import PATTERNS
+from .patterns import PATTERNS
 
 # %% ../../nbs/internals/text/dialects.ipynb #d3d51625
 Dialect = Literal["Python", "Oniguruma", "fancy-regex"]

@@ -19,7 +19,7 @@ from .._basics.limits import MAX_WORD_BYTES
 from .._basics.messages import sharing_options, warn_caller
 from .._basics.running import Run
 from .._basics.utf8 import Text, to_bytes
-from .regexes import PATTERNS
+from .patterns import PATTERNS
 from .splitting import DroppingSplit, Splitter
 
 # %% ../../nbs/internals/text/documents.ipynb #d9e02094

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['PassageRule', 'MAX_PASSAGE_BYTES', 'passages', 'at_most', 'growing', 'Sample', 'sampled', 'hold_out_tenth',
-           'draw_tenth', 'Draw', 'Passes', 'rereadable']
+           'draw_tenth', 'ValidationSplit', 'Passes', 'rereadable']
 
 # %% ../../nbs/internals/text/sampling.ipynb #89e92cf4
 import marshal
@@ -160,7 +160,7 @@ def draw_tenth(documents: Documents, limit: int) -> tuple[Documents, Documents]:
     return documents.through(partial(share, held_out=False)), documents.through(partial(share, held_out=True))
 
 # %% ../../nbs/internals/text/sampling.ipynb #b5be243b
-class Draw(NamedTuple):
+class ValidationSplit(NamedTuple):
     share: float
     seed: int
     is_apart: bool  # which side is wanted

@@ -26,8 +26,8 @@ from bpe_nb._text.added_tokens import (
 )
 from .dialects import with_sets_spelled_out
 from .normalizing import SPACE_MARK, Normalizer
-from .patterns import may_cut, never_joins
-from .regexes import NAMED, PIECES, compile_pattern, cut_words, regex_of
+from .patterns import NAMED, SENTENCEPIECE, compile_pattern, cut_words, regex_of
+from .plans import may_cut, never_joins
 from .spelling import from_gpt2, to_gpt2
 from ..stages.text import to_text
 
@@ -122,7 +122,7 @@ class Splitter:
             warn_caller("the ids in special_tokens are not used: training numbers them itself, in order")
         splits = splits_of(pattern)
         normalizer = Normalizer()
-        if patterns_of(splits) == PIECES:
+        if patterns_of(splits) == SENTENCEPIECE:
             texts = list(dict.fromkeys([*RESERVED, *texts]))
             normalizer = Normalizer(None, "always", True)
         return cls(splits, tuple(AddedToken(text, i) for i, text in enumerate(texts)), normalizer)
@@ -134,7 +134,7 @@ class Splitter:
     @property
     def is_for_characters(self) -> bool:
         "Whether training with this splitter makes a SentencePiece-style model."
-        return self.patterns == PIECES
+        return self.patterns == SENTENCEPIECE
 
     @property
     def declared(self) -> list[str]:

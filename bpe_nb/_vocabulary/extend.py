@@ -14,16 +14,16 @@ import numpy as np
 from .._basics.running import Run
 from .._engine.plain import PlainEncoder
 from .._jobs.learning import Goal, Rule, learn_merges, merges_or_warn
+from .._jobs.learning_characters import common_characters
 from .._jobs.mixing import Mix
-from .._jobs.pieces import common_characters
-from .._model.alphabets import MissingByte, Pieces
+from .._model.alphabets import Characters, MissingByte
 from .._model.model import Model, spellings_in, with_merges
 from .._model.words import Packed
 
 # %% ../../nbs/internals/vocabulary/extend.ipynb #7be87670
 def _new_symbols(model: Model, words: Packed, room: int, rule: Rule | None) -> list[bytes]:
     "The bytes that a vocabulary lacks; or the common characters, for up to half of the `room`."
-    if not isinstance(model.alphabet, Pieces):
+    if not isinstance(model.alphabet, Characters):
         return [bytes([byte]) for byte in np.unique(words.data).tolist()]
     gaining = (char for char in common_characters(words) if len(char) > 1 or model.alphabet.loses_text)
     if model.alphabet.loses_text:
