@@ -1730,6 +1730,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                 'bpe_nb/_formats/settings.py'),
                                           'bpe_nb._formats.settings._listed_tokens': ( 'internals/formats/settings.html#_listed_tokens',
                                                                                        'bpe_nb/_formats/settings.py'),
+                                          'bpe_nb._formats.settings._normalizer_for': ( 'internals/formats/settings.html#_normalizer_for',
+                                                                                        'bpe_nb/_formats/settings.py'),
                                           'bpe_nb._formats.settings._prefix_space': ( 'internals/formats/settings.html#_prefix_space',
                                                                                       'bpe_nb/_formats/settings.py'),
                                           'bpe_nb._formats.settings._with_steps': ( 'internals/formats/settings.html#_with_steps',

@@ -70,14 +70,17 @@ def _byte_of(queue: Queue, left: int, right: int, i: int) -> int:
 
 @kernel
 def _compare_joined(queue: Queue, a: int, b: int, c: int, d: int) -> int:
-    "Positive if `a` + `b` has fewer characters than `c` + `d`, or as many and is smaller; and so on."
-    fewer = smaller = 0
+    "Positive if the rule prefers `a` + `b` to `c` + `d`, negative if the reverse, and otherwise 0."
+    by_length = 0  # how many characters fewer `a` + `b` has
+    by_bytes = 0  # the difference at the first byte that differs
     for i in range(max(_n_bytes(queue, a) + _n_bytes(queue, b), _n_bytes(queue, c) + _n_bytes(queue, d))):
         ours = _byte_of(queue, a, b, i)
         theirs = _byte_of(queue, c, d, i)
-        fewer += int(theirs >= 0 and theirs >> 6 != 2) - int(ours >= 0 and ours >> 6 != 2)
-        smaller = smaller or theirs - ours
-    return fewer or smaller
+        ours_starts_a_character = ours >= 0 and ours >> 6 != 0b10
+        theirs_starts_a_character = theirs >= 0 and theirs >> 6 != 0b10
+        by_length += int(theirs_starts_a_character) - int(ours_starts_a_character)
+        by_bytes = by_bytes or theirs - ours
+    return by_length or by_bytes
 
 # %% ../../nbs/internals/engine/16_trainer.ipynb #fe6346b5
 @helper
@@ -163,10 +166,11 @@ def _make_merges(index: Index, queue: Queue, out: Array) -> int:
     while n < queue.state[N_WANTED] and n_visited < 4_000_000:
         new = index.used[N_TOKENS]
         end = queue.starts[index.used[N_TOKENS]]
+        most_new_pairs = 2 * (new + 1)  # the new token on either side of each token
         if (
-            new + 1 >= min(len(index.tokens), len(queue.starts))
-            or index.used[N_PAIRS] + 2 * new + 2 > len(index.pairs)
-            or end + 2 * queue.state[LONGEST] > len(queue.text)
+            new + 1 >= min(len(index.tokens), len(queue.starts))  # no room for the token,
+            or index.used[N_PAIRS] + most_new_pairs > len(index.pairs)  # for its pairs,
+            or end + 2 * queue.state[LONGEST] > len(queue.text)  # or for its spelling
         ):
             return n if n else -1
         number = queue.state[PROPOSED]
@@ -254,9 +258,11 @@ class CompiledTrainer:
     def _choose(self, n_wanted: int) -> int:
         while True:
             number = self.state[PROPOSED]
-            if self.permits and number >= 0 and not self.permits(*self.index.pairs[number].item()[3:]):
-                self.index.pairs["count"][number] = -1
-                self.state[PROPOSED] = -1
+            if self.permits and number >= 0:
+                *_, left, right = self.index.pairs[number].item()
+                if not self.permits(left, right):
+                    self.index.pairs["count"][number] = -1
+                    self.state[PROPOSED] = -1
             n = self._run(n_wanted, False)
             if n or self.state[PROPOSED] < 0:
                 return n

@@ -112,7 +112,7 @@ def read_gpt2(
         read_added_tokens(added, ids, None),
         (Split(pattern or _assumed_pattern(config)),),
     )
-    model = with_config(model, config, has_frames=False)
+    model = with_config(model, config, is_json=False)
     kind = str(config.get("tokenizer_class") or config.get("model_type")).lower()
     is_like_roberta = kind.startswith(("roberta", "bart", "longformer", "led"))
     return _with_roberta_template(model) if is_like_roberta else model

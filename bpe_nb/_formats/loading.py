@@ -170,14 +170,14 @@ def _from_json(path: Path, document: Json, pattern: str | None, declared: Collec
     if kind == FORMAT:
         return _own_pattern(read_model(document), pattern)
     if has_character_alphabet(document):
-        model = with_exact_tokens(_configured(read_pieces(document), path, has_frames=True), document)
+        model = with_exact_tokens(_configured(read_pieces(document), path, is_json=True), document)
     else:
-        model = _configured(read_huggingface(document), path, has_frames=True)
+        model = _configured(read_huggingface(document), path, is_json=True)
     return _own_pattern(model, pattern)
 
 
-def _configured(model: Model, path: Path, has_frames: bool) -> Model:
-    return with_config(model, config_in(path.parent), has_frames) if path.name in _WITH_CONFIG else model
+def _configured(model: Model, path: Path, is_json: bool) -> Model:
+    return with_config(model, config_in(path.parent), is_json) if path.name in _WITH_CONFIG else model
 
 
 def _own_pattern(model: Model, pattern: str | None) -> Model:
@@ -190,7 +190,7 @@ def _from_file(path: Path, pattern: str | None, declared: Collection[str]) -> Mo
     data = read_whole(path)
     if is_sentencepiece(data):
         warn_if_renumbered(path.parent)
-        return _own_pattern(_configured(read_sentencepiece(data), path, has_frames=False), pattern)
+        return _own_pattern(_configured(read_sentencepiece(data), path, is_json=False), pattern)
     text = whole_text(data)
     first_line = re.match(r"\s*([^\r\n]{0,2000})", text)
     first = first_line[1] if first_line else ""

@@ -9,7 +9,7 @@ __all__ = ['CONFIG', 'JINJA', 'TEMPLATES', 'BESIDE', 'json_in', 'config_in', 'wa
 # %% ../../nbs/internals/formats/settings.ipynb #ef4576be
 import json
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +22,8 @@ from .huggingface import added_entry, read_added_tokens
 from .huggingface_pieces import is_user_defined
 from .steps import unsupported
 from .._model.model import Model, Template
+from .._text.added_tokens import AddedToken
+from .._text.normalizing import Normalizer
 from .._text.splitting import Split
 
 # %% ../../nbs/internals/formats/settings.ipynb #e92b2154
@@ -63,8 +65,8 @@ _CLASSES: dict[str, Json] = {
     **dict.fromkeys(("gpt2", "gptneo", "gptj", "gptbigcode", "codegen", "whisper", "opt"), _END),
     **dict.fromkeys(("roberta", "bart", "longformer", "led"), _ROBERTA),
     **dict.fromkeys(("llama", "mistral", "codellama"), _LLAMA | {"padding_side": "left"}),
-    "gptneox": _END
-    | {"pad_token": "<|padding|>", "trimmed_offsets": None},  # It replaces the post-processor.
+    # GPT-NeoX's class replaces the file's post-processor. None drops what that said about trimming offsets.
+    "gptneox": _END | {"pad_token": "<|padding|>", "trimmed_offsets": None},
     "qwen2": dict.fromkeys(("eos_token", "unk_token", "pad_token"), "<|endoftext|>"),
     "gemma": {name: f"<{name[:3]}>" for name in (*_LLAMA, "pad_token")} | {"padding_side": "left"},
 }
@@ -91,7 +93,7 @@ _RENUMBERING = re.compile(
 
 def warn_if_renumbered(folder: Path) -> None:
     "Warn if the config beside a .model file names a class that gives its pieces other ids."
-    with suppress(ValueError):  # The config of another name's file need not even be readable.
+    with suppress(ValueError):  # The file may be loaded without its config, so a bad one is no error.
         config = json_in(folder, "config.json") | json_in(folder, CONFIG)
         if _RENUMBERING.fullmatch(_family(config)):
             name = config.get("tokenizer_class") or config["model_type"]
@@ -141,14 +143,23 @@ def _id_for(entry: Json, model: Model, vocab: Mapping[int, bytes]) -> int:
     return id_
 
 # %% ../../nbs/internals/formats/settings.ipynb #e67643fd
-def _fixed_ids(model: Model, listed: list[Json], roles: Container[str], is_raw: bool) -> set[int]:
-    own = [
+def _fixed_ids(model: Model, listed: list[Json], roles: Container[str], is_from_model_file: bool) -> set[int]:
+    from_the_file = [
         token
         for token in model.added_tokens
-        if is_user_defined(model, token) or (is_raw and token.normalized)
+        if is_user_defined(model, token) or (is_from_model_file and token.normalized)
     ]
     made_special = {entry["id"] for entry in listed if entry.get("special")}
-    return {token.id for token in own if token.text not in roles} - made_special
+    return {token.id for token in from_the_file if token.text not in roles} - made_special
+
+# %% ../../nbs/internals/formats/settings.ipynb #5744d469
+def _normalizer_for(model: Model, added: Iterable[AddedToken], fixed: set[int]) -> Normalizer:
+    has_normalized = any(token.normalized and token.id not in fixed for token in added)
+    if model.normalizer.prefix_space != "always" or not has_normalized:
+        return model.normalizer
+    if fixed:
+        raise unsupported("a normalized added token beside user-defined pieces")
+    return replace(model.normalizer, prefix_space="prepend")
 
 # %% ../../nbs/internals/formats/settings.ipynb #4883a5bc
 def _with_tokens(model: Model, config: Json, is_json: bool = True) -> Model:
@@ -156,8 +167,8 @@ def _with_tokens(model: Model, config: Json, is_json: bool = True) -> Model:
     vocab = dict(model.vocab)
     listed = _listed_tokens(config)
     roles = {field_of(entry, "content", str): entry for entry in named_tokens(config)}
-    is_raw = model.normalizer.marks_spaces and not is_json
-    fixed = _fixed_ids(model, listed, roles, is_raw)
+    is_from_model_file = model.normalizer.marks_spaces and not is_json
+    fixed = _fixed_ids(model, listed, roles, is_from_model_file)
 
     for entry in [*listed, *(entry for text, entry in roles.items() if text not in entries)]:
         text = field_of(entry, "content", str)
@@ -171,21 +182,17 @@ def _with_tokens(model: Model, config: Json, is_json: bool = True) -> Model:
         elif "id" in entry:
             entries[text] |= entry | {"id": entries[text]["id"]}
 
-    was_own = {token.id for token in model.added_tokens if is_user_defined(model, token)}
+    user_defined = {token.id for token in model.added_tokens if is_user_defined(model, token)}
     for text, entry in entries.items():
         if entry["id"] not in fixed and text in roles:
             entry["special"] = True
-        if entry["id"] not in fixed and (is_raw or entry["id"] in was_own):
+        if entry["id"] not in fixed and (is_from_model_file or entry["id"] in user_defined):
             entry["normalized"] = False
 
-    normalizer = model.normalizer
+    rewrites = model.normalizer.form or model.normalizer.marks_spaces
     ids = {text: entry["id"] for text, entry in entries.items()}
-    added = read_added_tokens(entries, ids, rewrites=normalizer.form or normalizer.marks_spaces)
-    has_normalized = any(token.normalized and token.id not in fixed for token in added)
-    if normalizer.prefix_space == "always" and has_normalized:
-        if fixed:
-            raise unsupported("a normalized added token beside user-defined pieces")
-        normalizer = replace(normalizer, prefix_space="prepend")
+    added = read_added_tokens(entries, ids, rewrites=rewrites)
+    normalizer = _normalizer_for(model, added, fixed)
     if set(added) == set(model.added_tokens):
         return model
     return replace(model, vocab=vocab, added_tokens=added, normalizer=normalizer)
@@ -213,20 +220,20 @@ def _prefix_space(model: Model, config: Json, is_json: bool) -> bool | str:
     return own
 
 # %% ../../nbs/internals/formats/settings.ipynb #9e27a7f3
-def _with_steps(model: Model, config: Json, has_frames: bool) -> Model:
+def _with_steps(model: Model, config: Json, is_json: bool) -> Model:
     changes = Json()
-    prefix = _prefix_space(model, config, has_frames)
+    prefix = _prefix_space(model, config, is_json)
     if prefix != model.normalizer.prefix_space:
         changes["normalizer"] = replace(model.normalizer, prefix_space=prefix)
     sides = list(model.template)
     for side, role in enumerate(("bos_token", "eos_token")):
         wanted = config.get(f"add_{role}")
         if isinstance(wanted, bool) and wanted != bool(sides[side]):
-            if has_frames and not sides[side]:
+            if is_json and not sides[side]:
                 warn_caller(
                     f"add_{role} in {CONFIG} is not used: as in transformers 5, tokenizer.json decides"
                 )
-            elif not has_frames:
+            elif not is_json:
                 sides[side] = (model.settings[role],) if wanted and role in model.settings else ()
     if tuple(sides) != model.template:
         changes["template"] = Template(*sides)
@@ -276,15 +283,15 @@ def _carried(config: Json) -> Json:
     }
 
 # %% ../../nbs/internals/formats/settings.ipynb #7e0627ae
-def with_config(model: Model, config: Json, has_frames: bool) -> Model:
-    "`model` as transformers would have it beside this config. With `has_frames`, its file has the template."
+def with_config(model: Model, config: Json, is_json: bool) -> Model:
+    "`model` as transformers would have it beside this config."
     config = _defaults(model, config) | config
-    model = _with_tokens(model, config, has_frames)
+    model = _with_tokens(model, config, is_json)
     inherited = {key: value for key, value in model.settings.items() if config.get(key, True) is not None}
     settings = checked_settings(inherited | _carried(config), model)
     if settings != model.settings:
         model = replace(model, settings=settings)
-    return _with_steps(model, config, has_frames)
+    return _with_steps(model, config, is_json)
 
 # %% ../../nbs/internals/formats/settings.ipynb #ab924baa
 def checked_settings(settings: Json, model: Model) -> Json:

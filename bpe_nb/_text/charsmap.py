@@ -73,12 +73,14 @@ _LONGEST_KEY = 256
 class Charsmap:
     def __init__(self, table: bytes) -> None:
         self.root, self.nodes = _trie(table)
-        later = {child for branches in self.nodes.values() for child, _ in branches.values()}
-        self.continuing = {byte for node in later for byte in self.nodes[node]}
-        active = self.continuing | {
-            byte for byte, (_, new) in self.nodes[self.root].items() if new is not None
-        }
-        self.runs = re.compile(b"(?s).?[%b]+" % re.escape(bytes(sorted(active))) if active else b"(?!)")
+        below_root = {child for branches in self.nodes.values() for child, _ in branches.values()}
+        self.continuing = {byte for node in below_root for byte in self.nodes[node]}
+        whole_keys = {byte for byte, (_, new) in self.nodes[self.root].items() if new is not None}
+        active = bytes(sorted(self.continuing | whole_keys))
+        if active:
+            self.runs = re.compile(b"(?s).?[" + re.escape(active) + b"]+")
+        else:
+            self.runs = re.compile(b"(?!)")  # This never matches.
         self.remembered = lru_cache(1 << 16)(self._edits_in)
 
     def _edits_in(self, run: bytes) -> list[Edit]:

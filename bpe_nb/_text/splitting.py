@@ -124,7 +124,7 @@ class Splitter:
         normalizer = Normalizer()
         if patterns_of(splits) == SENTENCEPIECE:
             texts = list(dict.fromkeys([*RESERVED, *texts]))
-            normalizer = Normalizer(None, "always", True)
+            normalizer = Normalizer(prefix_space="always", marks_spaces=True)
         return cls(splits, tuple(AddedToken(text, i) for i, text in enumerate(texts)), normalizer)
 
     @property
@@ -169,7 +169,10 @@ class Splitter:
 
     @cached_property
     def finders(self) -> list[tuple[TokenFinder, TokenFinder]]:
-        "Without the special tokens, and with them: what finds tokens in the raw text, and in the normalized."
+        """`finders[False]` leaves out the special tokens, and `finders[True]` includes them.
+
+        Each is a pair: the finder for the raw text, and the finder for the normalized text.
+        """
         spelling = self.normalizer.spelling
         keeps_spaces = self.normalizer.prefix_space == "prepend"
         return [
@@ -198,7 +201,8 @@ class Splitter:
                 continue
             text = self.normalizer.rewritten(data[start:end], continues and not start, self.kept)
             for first, last, late_id in late.spans(text):
-                prefix = self.normalizer.late_prefix(text[first:last], not (continues or start or first))
+                is_text_start = not continues and start == 0 and first == 0
+                prefix = self.normalizer.late_prefix(text[first:last], is_text_start)
                 pieces.append(prefix + text[first:last] if late_id is None else late_id)
         return pieces
 
