@@ -166,7 +166,8 @@ def panels(
     labelled = [{label_of[name]: _thinned(*line) for name, line in each.items()} for each in lines]
     titles = [letter(str(each)) for each in panels]
     title = letter(title)
-    # A notebook's first figure turns on the showing of figures, and `lettering` would undo that setting.
+    # Make the figure outside `lettering`. A notebook's first figure turns on the showing of figures,
+    # and leaving `lettering` would undo that setting.
     figure = figure or panel_figure(len(lines), len(names))
     with lettering(letter):
         return panel_chart(figure, list(zip(titles, labelled)), title, ylabel)
@@ -221,6 +222,7 @@ def costs(
     sizes = np.array(_checked(curve).vocab_sizes)
     n_tokens = np.array(curve.n_tokens)
     doubled = sizes[sizes >= 2 * sizes[0]]
+    # The sizes are consecutive, so `n_tokens[i]` is for the size `sizes[0] + i`.
     saved = 1 - n_tokens[doubled - sizes[0]] / n_tokens[doubled // 2 - sizes[0]]
     ax = _axes(ax, figsize)
     letter = Lettering()

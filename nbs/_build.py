@@ -58,7 +58,7 @@ def export() -> None:
 def is_passing(output: nbformat.NotebookNode) -> bool:
     """Progress bars and the notice of a compile depend on the moment, and are not worth storing."""
     text = output.get("text", "") or output.get("data", {}).get("text/plain", "")
-    return bool(re.match(r"bpe_nb: compiling|\s*[\w -]+: .*\[\d\d:\d\d.*/s\]", text))
+    return bool(re.match(r"bpe_nb: compiling|\s*.+: .*\[\d\d:\d\d.*/s\]", text))
 
 
 def fold_hidden_code(notebook: nbformat.NotebookNode) -> None:

@@ -53,7 +53,7 @@ class SmallTokenizer:
         self.vocab = dict(enumerate(tokens))
 
     def encode_ordinary(self, text: str) -> list[int]:
-        "The ids of `text`, none of which is a special token's."
+        "The ids of `text`, in which the spelling of a special token is ordinary text."
         ids = []
         for word in split_words(text, self.pattern):
             ids += [self.ids[token] for token in encode_word(word, self.ranks)]

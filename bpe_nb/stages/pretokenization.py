@@ -26,7 +26,7 @@ def split_words(text: str, pattern: str = GPT2_PATTERN) -> list[bytes]:
     "The words of `text`, cut at both ends of each match of the regex `pattern`."
     cuts = {0, len(text)}
     for match in regex.finditer(pattern, text):
-        if match.end() > match.start():
+        if match.end() > match.start():  # Skip a match of no characters.
             cuts.update([match.start(), match.end()])
     return [text[start:end].encode() for start, end in pairwise(sorted(cuts))]
 
