@@ -100,12 +100,14 @@ def curves(
 ) -> "Axes":
     """Draw one compression curve, or a mapping of label -> curve, and return the axes.
 
-    In the mapping, a curve may also be your own dict from vocabulary size to ratio. Labels that are alike
-    up to a comma get shades of one colour. Every line has its own dashes, so the chart also reads in grey.
+    In the mapping, a curve may also be your own dict from vocabulary size to ratio.
+    Labels with the same text before the first comma get shades of one colour.
+    Every line has its own dashes, so the chart also reads in grey.
 
     `ceilings=True` adds a thin line where each measured curve would be if every word were one token;
     or give a mapping of label -> ratio.
-    `landmarks` maps names to single points, (vocabulary size, bytes per token), as `plots.landmarks` does.
+    `landmarks` maps names to single points, (vocabulary size, bytes per token).
+    `plots.landmarks` returns such a mapping.
     `ax` is where to draw. A second call on the same axes adds to the chart.
     Without it there is a new figure, of `figsize` inches. Text follows matplotlib's `font.size`.
     """

@@ -12,7 +12,7 @@ from pipelines import with_steps
 import bpe_nb
 from bpe_nb import Corpus, Tokenizer, classic
 from bpe_nb._corpus import sources
-from bpe_nb._jobs import characters, tally
+from bpe_nb._jobs import learning_classic, tally
 from bpe_nb._text import documents as blocks
 from bpe_nb._vocabulary import superwords
 
@@ -156,7 +156,7 @@ def test_a_model_with_no_pattern_comes_back_from_a_rank_file(run):
 
 @pytest.mark.parametrize("engine", ["plain", "compiled"])
 def test_classic_dropout_goes_on_across_blocks(run, monkeypatch, engine):
-    monkeypatch.setattr(characters.line_blocks, "__defaults__", (500,))
+    monkeypatch.setattr(learning_classic.line_blocks, "__defaults__", (500,))
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 500)
     monkeypatch.setattr(sources, "CHUNK_BYTES", 500)
     model = classic.train(TEXT, 12)

@@ -107,6 +107,6 @@ def decompressed(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
 
 
 def inner_suffix(name: str) -> str:
-    "The suffix of `name` in lower case, once any that tells of compression is off."
+    "The suffix of `name` in lower case, after removing a suffix of compression: a.jsonl.gz gives .jsonl."
     path = PurePath(name.lower())
     return path.with_suffix("").suffix if path.suffix in SUFFIXES else path.suffix

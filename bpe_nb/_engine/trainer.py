@@ -30,7 +30,8 @@ FIRST_NEW = 5  # the first pair that has not been offered to the heap
 N_WANTED = 6  # how many merges to make in this call
 FOLLOWS = 7  # whether the merges are given, and not chosen
 SAVED = 8  # the tokens saved by all the merges so far
-JOINED = 2
+
+JOINED = 2  # a value of `direction`
 
 
 class Queue(NamedTuple):
@@ -233,7 +234,7 @@ class CompiledTrainer:
         )
         self.out = np.empty((256, 4), np.int64)
         self.state = state.data  # A memoryview is quicker than an array, for single items.
-        self.items = self.out.ravel().data
+        self.flat_out = self.out.ravel().data  # a flat view of `out`, with four items for each merge
         self._make_room()
 
     def _make_room(self) -> None:
@@ -268,13 +269,13 @@ class CompiledTrainer:
                 return n
 
     def lead(self) -> Merge | None:
-        return Merge._make(self.items[:4]) if self._choose(1) else None
+        return Merge._make(self.flat_out[:4]) if self._choose(1) else None
 
     def follow(self, merges: Sequence[Merge]) -> int:
         while some := merges[self.n_merges : self.n_merges + 256]:
             for row, merge in enumerate(some):
-                self.items[4 * row] = merge.left
-                self.items[4 * row + 1] = merge.right
+                self.flat_out[4 * row] = merge.left
+                self.flat_out[4 * row + 1] = merge.right
             self._run(len(some), True)
         return self.state[SAVED]
 

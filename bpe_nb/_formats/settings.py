@@ -65,7 +65,7 @@ _CLASSES: dict[str, Json] = {
     **dict.fromkeys(("gpt2", "gptneo", "gptj", "gptbigcode", "codegen", "whisper", "opt"), _END),
     **dict.fromkeys(("roberta", "bart", "longformer", "led"), _ROBERTA),
     **dict.fromkeys(("llama", "mistral", "codellama"), _LLAMA | {"padding_side": "left"}),
-    # GPT-NeoX's class replaces the file's post-processor. None drops what that said about trimming offsets.
+    # GPT-NeoX's class replaces the post-processor, so the value None discards the file's `trimmed_offsets`.
     "gptneox": _END | {"pad_token": "<|padding|>", "trimmed_offsets": None},
     "qwen2": dict.fromkeys(("eos_token", "unk_token", "pad_token"), "<|endoftext|>"),
     "gemma": {name: f"<{name[:3]}>" for name in (*_LLAMA, "pad_token")} | {"padding_side": "left"},
@@ -179,7 +179,7 @@ def _with_tokens(model: Model, config: Json, is_json: bool = True) -> Model:
             defaults = {"special": text in roles, "normalized": text not in roles}
             entries[text] = defaults | entry | {"id": id_}
             vocab.setdefault(id_, text.encode())
-        elif "id" in entry:
+        elif "id" in entry:  # It is from added_tokens_decoder, and not just a role.
             entries[text] |= entry | {"id": entries[text]["id"]}
 
     user_defined = {token.id for token in model.added_tokens if is_user_defined(model, token)}

@@ -69,7 +69,7 @@ def splits_of(patterns: Patterns) -> tuple[Split, ...]:
     if isinstance(patterns, str):
         return (Split(with_sets_spelled_out(patterns)),)
     if not isinstance(patterns, list | tuple):
-        return (Split(cast(None, patterns)),)
+        return (Split(cast(None, patterns)),)  # None, or a wrong type, which `Split` refuses
     if not patterns or not all(isinstance(pattern, str) for pattern in patterns):
         raise ValueError(f"a list of patterns must hold one or more names or regexes, not {patterns!r:.60}")
     *earlier, last = map(with_sets_spelled_out, patterns)
@@ -185,7 +185,7 @@ class Splitter:
 
     @cached_property
     def kept(self) -> Spellings:
-        "What SentencePiece keeps from its table of replacements: the user-defined pieces, as it spells them."
+        "The user-defined pieces, which SentencePiece's table of replacements must leave alone."
         late = (token.text for token in self.added_tokens if token.normalized)
         return Spellings(text.replace(" ", SPACE_MARK).encode() for text in late)
 
@@ -206,10 +206,9 @@ class Splitter:
                 pieces.append(prefix + text[first:last] if late_id is None else late_id)
         return pieces
 
-    def words(self, piece: bytes, n_splits: int | None = None) -> list[bytes]:
-        "The words of `piece`, or what the first `n_splits` make of it."
+    def words(self, piece: bytes) -> list[bytes]:
         parts = [piece]
-        for split in self.splits[:n_splits]:
+        for split in self.splits:
             parts = split.words(parts[0]) if len(parts) == 1 else [*chain(*map(split.words, parts))]
         return parts
 
