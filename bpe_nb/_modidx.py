@@ -1164,6 +1164,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                               'bpe_nb/_engine/pipeline.py'),
                                          'bpe_nb._engine.pipeline._TooSmall': ( 'internals/engine/pipeline.html#_toosmall',
                                                                                 'bpe_nb/_engine/pipeline.py'),
+                                         'bpe_nb._engine.pipeline._compile_every_step': ( 'internals/engine/pipeline.html#_compile_every_step',
+                                                                                          'bpe_nb/_engine/pipeline.py'),
                                          'bpe_nb._engine.pipeline.no_scanner': ( 'internals/engine/pipeline.html#no_scanner',
                                                                                  'bpe_nb/_engine/pipeline.py')},
             'bpe_nb._engine.plain': { 'bpe_nb._engine.plain.Plain': ('internals/engine/plain.html#plain', 'bpe_nb/_engine/plain.py'),

@@ -112,13 +112,17 @@ def class_of(code_point: int) -> str:
     return names[bisect_right(ends, code_point)]
 
 # %% ../../nbs/internals/basics/unicode.ipynb #3a107c06
+_compiled = cache(regex.compile)  # `regex.match` would take longer to find the pattern than to match it.
+
+
 class _StandIns(dict[int, int]):
     "A table for `str.translate` that fills as characters are met."
 
     def __missing__(self, code_point: int) -> int:
         test, stand_in = CLASSES[class_of(code_point)]
-        self[code_point] = shown = code_point if regex.match(test, chr(code_point)) else ord(stand_in)
-        return shown
+        is_agreed = _compiled(test).match(chr(code_point))
+        self[code_point] = code_point if is_agreed else ord(stand_in)
+        return self[code_point]
 
 
 _STAND_INS = _StandIns()

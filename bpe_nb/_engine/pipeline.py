@@ -7,7 +7,7 @@ __all__ = ['no_scanner', 'Pipeline', 'SpanBuffer']
 
 # %% ../../nbs/internals/engine/11_pipeline.ipynb #e9ca658a
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from typing import Any, cast
 from weakref import proxy
@@ -40,6 +40,18 @@ def no_scanner() -> Scanner:
     return cast(Scanner, scanner_of(Split(None)))
 
 
+@cache  # Listing the cache folder takes milliseconds, and a job may make a pipeline for each block.
+def _compile_every_step() -> None:
+    "Compile the steps that this model does not need too, so that no later model stalls for its own."
+    if is_on_disk("lay out"):
+        return
+    nothing = new_spans(8)
+    bound(cut_tokens, nothing, nothing, token_table({}))
+    bound(find_unnormalized, nothing, np.empty(0, np.uint16), nothing.stops)
+    bound(respace, nothing, nothing, NO_PREFIX, False, False)
+    bound(split_spans, nothing, nothing, no_scanner())
+
+
 class Pipeline:
     def __init__(self, splitter: Splitter) -> None:
         self.splitter = splitter
@@ -57,12 +69,7 @@ class Pipeline:
         self.scanner = cast(Scanner, self.splits.pop()[1]) if is_last_scanned else no_scanner()
         has_late_tokens = any(len(late.ids) for _, late in self.tokens)
         self.only_cuts_tokens = not (self.splits or has_late_tokens or splitter.normalizer != Normalizer())
-        if not is_on_disk("lay out"):  # Compile every step now, so that no later model stalls for its own.
-            nothing = new_spans(8)
-            bound(cut_tokens, nothing, nothing, token_table({}))
-            bound(find_unnormalized, nothing, np.empty(0, np.uint16), nothing.stops)
-            bound(respace, nothing, nothing, NO_PREFIX, False, False)
-            bound(split_spans, nothing, nothing, self.scanner)
+        _compile_every_step()
 
     def slow_words(self, split: Split, reason: str, text: bytes) -> list[bytes]:
         self.n_slow_bytes += len(text)
