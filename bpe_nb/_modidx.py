@@ -9,6 +9,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                              'bpe_nb/_basics/cache.py'),
                                       'bpe_nb._basics.cache._open_plainly': ( 'internals/basics/cache.html#_open_plainly',
                                                                               'bpe_nb/_basics/cache.py'),
+                                      'bpe_nb._basics.cache._worth_keeping': ( 'internals/basics/cache.html#_worth_keeping',
+                                                                               'bpe_nb/_basics/cache.py'),
                                       'bpe_nb._basics.cache.built_in_names': ( 'internals/basics/cache.html#built_in_names',
                                                                                'bpe_nb/_basics/cache.py'),
                                       'bpe_nb._basics.cache.cache_folder': ( 'internals/basics/cache.html#cache_folder',

@@ -36,6 +36,17 @@ def test_the_cache_keeps_to_its_cap_and_drops_what_was_read_longest_ago(folder, 
     assert set(os.listdir(folder)) == {NAMES[letter] for letter in "acde"}
 
 
+def test_tables_do_not_push_out_a_kernel(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_CACHE_BYTES", 1000)
+    kernel = f"{kernel_names.kernel_prefix('_count')}.{cache.digest('types')}.kernel"
+    cache.keep(kernel, bytes(200))
+    os.utime(folder / kernel, (0, 0))
+    for name in NAMES.values():
+        cache.keep(name, bytes(200))
+    assert kernel in cache.entries()
+    assert len(cache.entries()) == 4
+
+
 def test_no_other_file_is_removed_whatever_its_name(folder, monkeypatch):
     monkeypatch.setattr(cache, "MAX_CACHE_BYTES", 1000)
     theirs = [".git/HEAD", "runs/train.bin", "notes.txt", f"{'0' * 32}.model", f"{'1' * 32}.kernel/inner"]

@@ -125,9 +125,14 @@ def entries() -> dict[str, os.stat_result]:
     return {name: each for name, each in found.items() if stat.S_ISREG(each.st_mode) and _is_trusted(each)}
 
 # %% ../../nbs/internals/basics/cache.ipynb #ef21b618
+def _worth_keeping(entry: tuple[str, os.stat_result]) -> tuple[bool, float]:
+    name, status = entry
+    return name.endswith(".kernel"), status.st_mtime
+
+
 def _keep_to_cap() -> None:
     room = MAX_CACHE_BYTES
-    for name, status in sorted(entries().items(), key=lambda entry: -entry[1].st_mtime):
+    for name, status in sorted(entries().items(), key=_worth_keeping, reverse=True):
         if status.st_size <= room:
             room -= status.st_size
         elif _content_of(name) is not None:
