@@ -6,7 +6,7 @@ IN_VENV = PATH="$(abspath $(VENV))/bin:$$PATH"
 # Without stored bytecode, each of the many test processes would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-lowest test-orders test-site notebooks lab docs bench study
+.PHONY: demo test test-long test-lowest test-orders test-site notebooks lab docs bench study
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python scripts/demo.py
@@ -21,6 +21,10 @@ test: $(VENV)/installed
 	$(IN_VENV) MPLBACKEND=Agg NUMBA_BOUNDSCHECK=1 nbdev_test
 	$(IN_VENV) pytest -n auto --maxprocesses 4 --dist worksteal
 
+# These would take `make test` past ten minutes on two cores.
+test-long: $(VENV)/installed
+	$(IN_VENV) pytest -m long -n auto --maxprocesses 4 --dist worksteal
+
 # Every direct requirement at its lower bound. Those have wheels for the oldest Python, so set PYTHON to that.
 # The cache lies inside the new environment, so it starts empty and the oldest Numba really compiles.
 test-lowest: export NUMBA_CACHE_DIR = $(abspath .venv-lowest)/cache
@@ -30,7 +34,7 @@ test-lowest: settings.ini setup.py
 	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest/bin/python --resolution lowest-direct \
 		--reinstall-package setuptools --editable ".[dev]"
 	PATH="$(abspath .venv-lowest)/bin:$$PATH" MPLBACKEND=Agg NUMBA_BOUNDSCHECK=1 nbdev_test
-	.venv-lowest/bin/pytest -n auto --maxprocesses 4 --dist worksteal
+	.venv-lowest/bin/pytest -m 'not site' -n auto --maxprocesses 4 --dist worksteal
 
 # No notebook may depend on which others ran before it in the same process.
 test-orders: $(VENV)/installed

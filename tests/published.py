@@ -56,6 +56,15 @@ MISTRAL_FILES = {
 }
 
 
+# `make test` takes these through the slowest comparisons, and `make test-long` takes the other models.
+_QUICK = {"openai-community/gpt2", "answerdotai/ModernBERT-base", "Mistral", "r50k", "cl100k"}
+
+
+def quick_or_long(names):
+    "The `names` of published tokenizers as parameters, all but a few of them marked as long."
+    return [pytest.param(name, marks=() if name in _QUICK else pytest.mark.long) for name in names]
+
+
 def _from_pip(command, requirement):
     "The folder into which pip downloaded or installed a package. It appears whole or not at all."
     files = {

@@ -148,6 +148,7 @@ def test_size_for_is_where_training_to_that_ratio_stops(prose):
         assert curve.size_for(ratio) == bpe_nb.train(prose[0], 1000, target_ratio=ratio).vocab_size
 
 
+@pytest.mark.long
 def test_memory_does_not_grow_with_the_text(monkeypatch):
     monkeypatch.setattr(tally, "TALLY_BYTES", 20_000)
     monkeypatch.setattr("bpe_nb._engine.backends.WORTH_COMPILING", 20_000)

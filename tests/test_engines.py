@@ -86,6 +86,7 @@ def test_every_code_point_has_tiktokens_class(test):
 
 
 @pytest.mark.parametrize("name", ["gpt2", "cl100k", "o200k"])
+@pytest.mark.long
 def test_every_code_point_splits_as_in_tiktoken(name):
     """Each character stands between two probes, with merges that show whether it shares a word with them."""
     merges = [(probe, byte) for probe in (b"a", b"1", b"!") for byte in BYTE_TOKENS]

@@ -36,6 +36,7 @@ before = resident_mib()
 
 @linux_only
 @pytest.mark.parametrize("n_bytes", [100, 600_000])
+@pytest.mark.long
 def test_two_hundred_small_tokenizers(n_bytes):
     code = f"""
 import os; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
@@ -99,6 +100,7 @@ def test_a_growing_workspace_gives_the_plain_ids_at_every_size(options):
 
 @pytest.mark.filterwarnings("ignore:training stopped")
 @pytest.mark.parametrize("pattern", [r"[^\n]*\n", r"(?:aa)*b|\s", r"\w+\.|\d", [r"[^\n]*\n", "gpt2"]])
+@pytest.mark.long
 def test_a_pattern_that_rereads_its_text_is_left_to_regex(pattern, monkeypatch):
     def split_slowly(buffer, split, real=pipeline.SpanBuffer.split_slowly):
         given_up.append(buffer.spans.state[N_REREAD])

@@ -9,6 +9,8 @@ import sys
 from configparser import ConfigParser
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[1]
 
 USE = """
@@ -55,6 +57,7 @@ def test_a_build_that_cannot_compile_gives_a_plain_wheel_and_says_so(tmp_path):
     assert len([*tmp_path.glob("*-py3-none-any.whl")]) == 1
 
 
+@pytest.mark.long
 def test_the_wheel_trains_encodes_and_draws(tmp_path):
     def run(*command, **options):
         done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, **options)

@@ -15,6 +15,7 @@ from published import (
     assert_same_ids,
     awkward_texts,
     hub_file,
+    quick_or_long,
     rank_file,
     real_texts,
     tokenizers_1_ids,
@@ -61,7 +62,7 @@ def check_every_route(model, encode, tmp_path):
     return tokenizer, samples, expected
 
 
-@pytest.mark.parametrize("name", HUB_MODELS)
+@pytest.mark.parametrize("name", quick_or_long(HUB_MODELS))
 @pytest.mark.filterwarnings("ignore:`template` has no effect")
 def test_hub_model(name, tmp_path):
     from transformers import AutoTokenizer
@@ -86,7 +87,7 @@ def test_hub_model(name, tmp_path):
     assert_same_ids(samples, auto(samples)["input_ids"], with_template)
 
 
-@pytest.mark.parametrize("name", HUB_MODELS)
+@pytest.mark.parametrize("name", quick_or_long(HUB_MODELS))
 def test_hub_model_as_saved_by_tokenizers_1(name, tmp_path):
     model = load_model(hub_file(name))
     samples = samples_for(model)[:500]
@@ -127,7 +128,7 @@ def test_llama_4():
     assert ours.encode("", template=True) == [200_000]
 
 
-@pytest.mark.parametrize("name", [name for name in RANK_FILES if name != "llama4"])
+@pytest.mark.parametrize("name", quick_or_long(name for name in RANK_FILES if name != "llama4"))
 def test_rank_file(name, tmp_path, monkeypatch):
     theirs, model = tiktoken_encoding(name, monkeypatch), load_model(rank_file(name))
     assert model.pattern == {"r50k": "gpt2"}.get(name, name)

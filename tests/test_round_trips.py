@@ -46,6 +46,7 @@ def seen_by(version, folders):
     return json.loads(done.stdout)
 
 
+@pytest.mark.long
 def test_every_hub_model_and_our_own_in_transformers_4_and_5(tmp_path):
     sources = [hub_file(name).parent for name in HUB_MODELS]
     for number, source in enumerate(sources):

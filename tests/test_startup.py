@@ -88,6 +88,7 @@ tokenizer.save(os.environ["PYTHONHASHSEED"])
 @pytest.mark.parametrize(
     "damage", [lambda data: b"", lambda data: data[: len(data) // 2], lambda data: data.replace(b"H", b"I")]
 )
+@pytest.mark.long
 def test_a_damaged_kernel_is_compiled_again(tmp_path, damage):
     python(DECODE, NUMBA_CACHE_DIR=tmp_path)
     for path in filter(Path.is_file, tmp_path.rglob("*")):
@@ -104,6 +105,7 @@ def test_a_kernel_that_cannot_be_saved_still_runs(tmp_path):
     assert not list(filter(Path.is_file, tmp_path.rglob("*")))
 
 
+@pytest.mark.long
 def test_two_first_compiles_of_one_kernel_do_not_mix(tmp_path):
     code = """
 import os, sys, time, numpy as np
@@ -201,6 +203,7 @@ os.wait()
 
 @posix_only
 @pytest.mark.parametrize("call", ["count(word)", "encode_batch([word, word], workers=2)"])
+@pytest.mark.long
 def test_an_interrupt_does_not_wait_for_one_enormous_word(call):
     code = f"""
 import atexit, os, signal, threading, numpy as np, bpe_nb
@@ -250,6 +253,7 @@ def test_an_interrupt_that_a_callback_swallows_still_stops_a_command(command, mo
         signal.signal(signal.SIGINT, before)
 
 
+@pytest.mark.long
 def test_the_notebooks_that_choose_an_engine_pass_once_it_is_in_use():
     nbs = Path(__file__).resolve().parents[1] / "nbs"
     paths = [path for path in nbs.glob("internals/*/*.ipynb") if "backend_for" in path.read_text("utf-8")]

@@ -11,7 +11,16 @@ import generated_calls
 import pytest
 import tokenizers
 import transformers
-from published import HUB_MODELS, ROUNDS, awkward_texts, hub_file, mistral_file, real_texts, transformers_4
+from published import (
+    HUB_MODELS,
+    ROUNDS,
+    awkward_texts,
+    hub_file,
+    mistral_file,
+    quick_or_long,
+    real_texts,
+    transformers_4,
+)
 from transformers import AutoTokenizer
 
 import bpe_nb
@@ -57,18 +66,19 @@ def published_case(name):
 
 
 @pytest.mark.filterwarnings("ignore:`max_length` is ignored", "error:`template`")
-@pytest.mark.parametrize("name", [*HUB_MODELS, "Mistral"])
+@pytest.mark.parametrize("name", quick_or_long([*HUB_MODELS, "Mistral"]))
 def test_generated_calls(name):
     assert generated_calls.compare_with_export(*published_case(name), ROUNDS) > ROUNDS / 4
 
 
+@pytest.mark.long
 def test_generated_calls_in_transformers_4():
     jobs = [(*published_case(name), ROUNDS // 2) for name in [*HUB_MODELS, "Mistral"]]
     assert min(in_transformers_4(generated_calls.__file__, stdin=json.dumps(jobs))) > ROUNDS / 8
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", [name for name in HUB_MODELS if "whisper" not in name])
+@pytest.mark.parametrize("name", quick_or_long(name for name in HUB_MODELS if "whisper" not in name))
 def test_generated_calls_against_the_published_folder(name):
     _, texts = published_case(name)
     theirs = AutoTokenizer.from_pretrained(name)

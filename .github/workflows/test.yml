@@ -13,6 +13,7 @@ jobs:
         target: [test]
         include:
           - { python: "3.10", target: test-lowest }
+          - { python: "3.14", target: test-long }
           - { python: "3.14", target: test-orders }
     steps:
       - uses: actions/checkout@v4
