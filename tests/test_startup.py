@@ -294,9 +294,9 @@ print(type(tokenizer._decoder.switch.final.__self__).__name__)
 
 def test_a_job_of_many_blocks_does_not_list_the_cache_for_each(monkeypatch):
     tokenizer = bpe_nb.train("low lower lowest", 260, engine="compiled")
-    bpe_nb.audit(tokenizer, "low")
+    monkeypatch.setattr("bpe_nb._jobs.tally.TALLY_BYTES", 20)
     listings = []
     monkeypatch.setattr("bpe_nb._engine.kernel_names.built_in_names", lambda: listings.append(1) or ())
-    bpe_nb.audit(tokenizer, ["low lower"] * 50)
+    bpe_nb.compression_curve(tokenizer, ["low lower"] * 50)
     bpe_nb.train("low lower lowest", 260, engine="compiled")
     assert listings == []
