@@ -34,15 +34,15 @@ from .._text.documents import Block
 from .._text.normalizing import NormalForm, Normalizer, normalized
 from .._text.splitting import DroppingSplit, Split, Splitter
 
-# %% ../../nbs/internals/engine/11_pipeline.ipynb #98cd1341
+# %% ../../nbs/internals/engine/11_pipeline.ipynb #45738487
 def no_scanner() -> Scanner:
     "The scanner for spans that are words already."
     return cast(Scanner, scanner_of(Split(None)))
 
 
-@cache  # Listing the cache folder takes milliseconds, and a job may make a pipeline for each block.
+@cache
 def _compile_every_step() -> None:
-    "Compile the steps that this model does not need too, so that no later model stalls for its own."
+    "Compile the kernels of all four steps, unless they are on disk."
     if is_on_disk("lay out"):
         return
     nothing = new_spans(8)
@@ -51,7 +51,7 @@ def _compile_every_step() -> None:
     bound(respace, nothing, nothing, NO_PREFIX, False, False)
     bound(split_spans, nothing, nothing, no_scanner())
 
-
+# %% ../../nbs/internals/engine/11_pipeline.ipynb #98cd1341
 class Pipeline:
     def __init__(self, splitter: Splitter) -> None:
         self.splitter = splitter
