@@ -23,12 +23,13 @@ def compile(models: tuple[str, ...], loading: dict[str, Any]) -> None:
     the same architecture. The folder may then be read-only. Give a model the options that it is loaded with.
     """
     from bpe_nb._basics.cache import cache_folder, why_not_kept
-    from bpe_nb._engine.backends import is_jit_disabled, prepare
+    from bpe_nb._engine.backends import prepare, why_not_compiled
     from bpe_nb._engine.kernel_names import KERNELS_OF_JOB, is_on_disk
     from bpe_nb._tokenizer import load
 
-    if is_jit_disabled():
-        raise click.ClickException("NUMBA_DISABLE_JIT is set, so nothing can be compiled")
+    obstacle = why_not_compiled()
+    if obstacle:
+        raise click.ClickException(f"{obstacle}, so nothing can be compiled")
     reason = why_not_kept()
     if reason:
         raise click.ClickException(reason)
