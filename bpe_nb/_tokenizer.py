@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ._basics.fields import parse_json
-from ._basics.interface import GREATEST, UNSET, offered_by, suggesting_options
+from ._basics.interface import GPT2, GREATEST, UNSET, offered_by, suggesting_options
 from ._basics.lazy import IMPORTING, cached_property, import_extra
 from ._basics.messages import warn_unused
 from ._basics.running import Run, resolve_workers
@@ -25,29 +25,25 @@ from ._corpus.corpus import Corpus
 from ._corpus.named import corpora_and_seed, named_texts
 from ._corpus.sources import Paths
 from ._engine.plain_merger import sampler_for
+from ._formats.class_defaults import known_roles
 from ._formats.exporting import export_model
+from ._formats.gpt2 import refuse_other_pattern
 from ._formats.loading import load_model, save_model
 from ._formats.native import read_model, write_model
 from ._formats.ranks import to_tiktoken
-from ._formats.settings import chat_template_of, roles_of
+from ._formats.settings import chat_template_of
 from ._jobs.encoding import Decoder, Encoder, by_document
+from ._jobs.framing import Framing, for_validation, framed, framing_for
 from ._jobs.learning import Goal
 from ._jobs.mixing import Mix
 from ._jobs.offsets import chunks, cut, offsets
 from ._jobs.shard_folders import TokenFiles
 from ._jobs.shards import encode_files
-from ._jobs.token_files import decode_file, encode_file, for_validation, framed, framing_for, id_format
+from ._jobs.token_files import decode_file, encode_file, id_format
 from ._model.alphabets import Characters
-from bpe_nb._model.model import (
-    FrozenDict,
-    FrozenList,
-    Model,
-    declared,
-    id_of_token,
-    renamed,
-    warn_if_ordinary,
-    with_special_tokens,
-)
+from ._model.model import FrozenDict, FrozenList, Model, declared, id_of_token
+from ._model.special_tokens import refuse_ordinary, renamed, with_special_tokens
+from ._text.added_tokens import special_for
 from ._text.documents import Documents, blocks, chunks_of_stream, documents_to_study
 from ._text.scripts import confined_to
 from ._text.splitting import splits_of
@@ -68,6 +64,8 @@ class Tokenizer:
     - `merges` lists pairs of tokens, the first to be applied first.
     - `special_tokens` is a mapping of text to id, or a list (ids from `vocab`, else appended).
     - `pattern` is "gpt2", "cl100k", "o200k", "llama3", "qwen", any regex, a list of those, or None.
+      It must be the one that the merges were learned under. If it is not given, "gpt2" is assumed, and
+      merges that this pattern could not have led to are refused.
     - `engine` is "plain", "compiled", or "auto", which spares a small job the engine's start-up.
     """
 
@@ -81,12 +79,15 @@ class Tokenizer:
         merges: Iterable[tuple[bytes, bytes]],
         special_tokens: Iterable[str] | Mapping[str, int] | None = None,
         *,
-        pattern: str | Sequence[str] | None = "gpt2",
+        pattern: str | Sequence[str] | None = GPT2,
         engine: str = "auto",
     ) -> None:
         vocab, added = declared(vocab, (), special_tokens)
-        self._hold(Model(vocab, tuple(merges), added_tokens=added, splits=splits_of(pattern)), engine)
-        warn_if_ordinary(self._model, added)
+        model = Model(vocab, tuple(merges), added_tokens=added, splits=splits_of(pattern))
+        refuse_ordinary(model, added)
+        if pattern is GPT2:
+            refuse_other_pattern(model)
+        self._hold(model, engine)
 
     @classmethod
     def _of(cls, model: Model, engine: str = "auto") -> Tokenizer:
@@ -124,8 +125,9 @@ class Tokenizer:
         """What the special tokens are for, such as `{"eos_token": "<|endoftext|>"}`. Read-only.
 
         Roles come from the files that a tokenizer was loaded from; `export` can give it others.
+        The files may leave roles to a class of transformers; those are listed if transformers is installed.
         """
-        return cast(dict[str, str], FrozenDict(roles_of(self._model)))
+        return cast(dict[str, str], FrozenDict(known_roles(self._model)))
 
     @property
     def chat_template(self) -> str | dict[str, str] | None:
@@ -165,14 +167,15 @@ class Tokenizer:
         self,
         text: Text,
         *,
-        ordinary: bool = False,
+        ordinary: bool | None = None,
         dropout: float | None = None,
         seed: int | None = None,
         template: bool = False,
     ) -> list[int]:
-        """The ids of `text`, a `str` or `bytes`. Special tokens in it get their ids.
+        """The ids of `text`, a `str` or `bytes`.
 
-        `ordinary`, here and in every method that encodes, treats them as `encode_ordinary` does.
+        `ordinary` says what becomes of text that spells a special token: with True it is text like any
+        other, and with False it gets the token's id. If `ordinary` is not given, it is a `ValueError`.
         `dropout` is the chance of passing over each merge; the same `seed` gives the same ids.
         `template` adds the tokens that a loaded tokenizer puts around a text, such as `<s>` and `</s>`.
         """
@@ -181,9 +184,10 @@ class Tokenizer:
         except UnicodeEncodeError:
             data = to_bytes(text)
         short = self._encoder.short
-        ids = short(data, not ordinary) if short and dropout is None and seed is None else None
+        special = None if ordinary is None else not ordinary  # `special_for`, without the cost of a call
+        ids = short(data, special) if short and dropout is None and seed is None else None
         if ids is None:
-            ids = self._encoder.encode_text(data, not ordinary, sampler_for(dropout, seed))
+            ids = self._encoder.encode_text(data, special, sampler_for(dropout, seed))
         if template:
             before, after = self._model.template_ids()
             return before + ids + after
@@ -192,14 +196,11 @@ class Tokenizer:
     def encode_ordinary(
         self, text: Text, *, dropout: float | None = None, seed: int | None = None, template: bool = False
     ) -> list[int]:
-        """Like `encode`, for untrusted text: whatever looks like a special token is encoded as text.
-
-        So no special id comes out, unless an ordinary token was declared special and has one id for both.
-        """
+        "`encode` with `ordinary=True`, for untrusted text: no text in it becomes a special token."
         return self.encode(text, ordinary=True, dropout=dropout, seed=seed, template=template)
 
-    def count(self, text: Text, *, ordinary: bool = False, template: bool = False) -> int:
-        "`len(encode(text))`, without making the list."
+    def count(self, text: Text, *, ordinary: bool = True, template: bool = False) -> int:
+        "`len(encode(text, ordinary=True))`, without making the list."
         n_ids = self._encoder.count(to_bytes(text), not ordinary)
         if template:
             before, after = self._model.template_ids()
@@ -212,7 +213,7 @@ class Tokenizer:
         texts: Iterable[Text],
         *,
         numpy: Literal[False] = False,
-        ordinary: bool = False,
+        ordinary: bool | None = None,
         template: bool = False,
         workers: int | None = None,
     ) -> list[list[int]]: ...
@@ -222,7 +223,7 @@ class Tokenizer:
         texts: Iterable[Text],
         *,
         numpy: Literal[True],
-        ordinary: bool = False,
+        ordinary: bool | None = None,
         template: bool = False,
         workers: int | None = None,
     ) -> list[NDArray[Any]]: ...
@@ -231,26 +232,32 @@ class Tokenizer:
         texts: Iterable[Text],
         *,
         numpy: bool = False,
-        ordinary: bool = False,
+        ordinary: bool | None = None,
         template: bool = False,
         workers: int | None = None,
     ) -> list[Any]:
         """The ids of each text, using `workers` threads (default: all cores).
 
         `numpy` gives arrays in place of lists, which is faster: uint16 where every id fits, else uint32.
+        `ordinary` and `template` are as for `encode`.
         """
         if isinstance(texts, str | bytes | bytearray | memoryview):
             raise TypeError("encode_batch takes an iterable of texts; for one text, use encode")
-        framing = framing_for(self._encoder, None, None, ordinary, template)
-        text = blocks(Documents.of(texts).chunks(), self._encoder.cutter(not ordinary))
-        step = partial(framed, framing)
-        encoded = self._encoder.encode_blocks(text, not ordinary, None, resolve_workers(workers), step)
+        special = special_for(ordinary)
+        before, after = self._model.template_ids() if template else ([], list[int]())
+        step = partial(framed, Framing(self._encoder, self._model.id_type, special, before, after))
+        text = blocks(Documents.of(texts).chunks(), self._encoder.cutter(special))
+        encoded = self._encoder.encode_blocks(text, special, None, resolve_workers(workers), step)
         return by_document(encoded, numpy)
 
-    def encode_iterable(self, chunks: Iterable[Text], *, ordinary: bool = False) -> Iterator[int]:
-        "The ids of the joined `chunks`, such as the lines of a file, one by one and in flat memory."
-        for block in blocks(chunks_of_stream(chunks), self._encoder.cutter(not ordinary), size=1):
-            yield from self._encoder.encode(block.data, not ordinary, block.continues)
+    def encode_iterable(self, chunks: Iterable[Text], *, ordinary: bool | None = None) -> Iterator[int]:
+        """The ids of the joined `chunks`, such as the lines of a file, one by one and in flat memory.
+
+        `ordinary` is as for `encode`.
+        """
+        special = special_for(ordinary)
+        for block in blocks(chunks_of_stream(chunks), self._encoder.cutter(special), size=1):
+            yield from self._encoder.encode(block.data, special, block.continues)
 
     # Decoding, and places in the text
 
@@ -276,10 +283,10 @@ class Tokenizer:
         return StreamDecoder(self, skip_special=skip_special, skip_unknown=skip_unknown)
 
     def offsets(
-        self, text: Text, unit: Literal["char", "byte"] = "char", *, ordinary: bool = False
+        self, text: Text, unit: Literal["char", "byte"] = "char", *, ordinary: bool | None = None
     ) -> list[tuple[int, int]]:
         "The start and end in `text` of each id of `encode(text)`, in characters or in bytes."
-        return offsets(self._encoder, text, unit, not ordinary)
+        return offsets(self._encoder, text, unit, special_for(ordinary))
 
     def cut(
         self,
@@ -287,15 +294,16 @@ class Tokenizer:
         max_tokens: int,
         *,
         keep: Literal["start", "end"] = "start",
-        ordinary: bool = False,
+        ordinary: bool = True,
     ) -> AnyStr:
         """The start of `text`, cut between characters so that it encodes to at most `max_tokens` ids.
 
         `keep="end"` gives the end of `text` instead, as for the history of a chat.
+        As in `count`, a special token in `text` is ordinary text unless `ordinary` is False.
         """
         return cut(self._encoder, text, max_tokens, not ordinary, keep)
 
-    def chunks(self, text: AnyStr, max_tokens: int, *, ordinary: bool = False) -> list[AnyStr]:
+    def chunks(self, text: AnyStr, max_tokens: int, *, ordinary: bool = True) -> list[AnyStr]:
         "Parts that join up to `text`, each cut as by `cut`."
         return chunks(self._encoder, text, max_tokens, not ordinary)
 
@@ -323,7 +331,8 @@ class Tokenizer:
 
         `format` is "huggingface" or "gpt2" (a folder), or "tiktoken" or "sentencepiece" (a file).
         A folder gets the roles, chat template and other settings that the tokenizer was loaded with.
-        The other options add to those, or replace them. A role must name a special token.
+        The other options add to those, or replace them. A role must name a special token, and "" removes a
+        role or the chat template. A folder whose other files would contradict the export is refused.
         `add_bos_token` and `add_eos_token` say whether transformers puts those tokens round each text.
         """
         settings = {
@@ -363,9 +372,9 @@ class Tokenizer:
         layout: Literal["megatron", "llmc"] | None = None,
         dtype: DTypeLike | None = None,
         start_of_document: int | str | None = None,
-        end_of_document: int | str | None = None,
+        end_of_document: int | str | None = "auto",
         validation: float | None = None,
-        ordinary: bool = False,
+        ordinary: bool | None = None,
         template: bool = False,
         dropout: float | None = None,
         workers: int | None = None,
@@ -389,17 +398,22 @@ class Tokenizer:
         - `layout` makes a .bin file that a trainer reads as it is: "megatron" writes an .idx file beside it,
           and "llmc" gives it the header of llm.c and modded-nanogpt.
         - `dtype` is by default uint16 where every id fits, else uint32.
-        - `start_of_document` and `end_of_document` are each an id, or the text of a special token, to write
-          before or after every document.
+        - `start_of_document` and `end_of_document` are each a special token, or its id, to write before or
+          after every document; or None. By default rows, passages and several files each end with the
+          `eos_token`, else `<|endoftext|>`, else the only special token, unless they start with that token.
+          One plain file gets none. With no such token, an `out` that cannot show their ends is refused.
+        - `ordinary` is as for `encode`. If it is not given, a row or a passage that spells a special token
+          is encoded as text, and a whole text file that does is an error.
         - `validation` is a share of the documents to set apart, drawn by `seed`. For `ids.bin` they go to
           `ids.validation.bin`, without dropout, and are not in the number. The text is read twice.
-        - `ordinary`, `template`, `dropout` and `seed` are as for `encode`; `workers` and `progress` as for
-          `train`.
+        - `template`, `dropout` and `seed` are as for `encode`; `workers` and `progress` as for `train`.
         """
         form = id_format(out, layout)
         run = Run(self._engine, workers, progress)
         corpora, seed = corpora_and_seed(path, locals(), is_random=(dropout, validation) != (None, None))
-        framing = framing_for(self._encoder, dtype, end_of_document, ordinary, template, start_of_document)
+        framing = framing_for(
+            self._encoder, corpora, dtype, start_of_document, end_of_document, ordinary, template
+        )
         if dtype is not None and form == ".txt":
             warn_unused("dtype", "the ids are written in decimal, and not to a .bin or .npy file")
         sampler = None if dropout is None else sampler_for(dropout, seed)
@@ -419,7 +433,8 @@ class Tokenizer:
         """Write the bytes that the ids in `path` stand for to the file `out`, and return their number.
 
         `path` is what `encode_file` or `encode_files` wrote. A .bin file does not record its `dtype`:
-        give it if it was not the default. `skip_special` and `skip_unknown` are as for `decode`.
+        give it if it was not the default. Shards that another vocabulary made are refused.
+        `skip_special` and `skip_unknown` are as for `decode`.
         """
         run = Run(self._engine, progress=progress)
         return decode_file(self._model, path, out, dtype, run, skip_special, skip_unknown)
@@ -435,9 +450,9 @@ class Tokenizer:
         layout: Literal["megatron", "llmc"] | None = None,
         dtype: DTypeLike | None = None,
         start_of_document: int | str | None = None,
-        end_of_document: int | str | None = None,
+        end_of_document: int | str | None = "auto",
         validation: float | None = None,
-        ordinary: bool = False,
+        ordinary: bool | None = None,
         template: bool = False,
         client: Any = None,
         workers: int | None = None,
@@ -465,7 +480,9 @@ class Tokenizer:
         """
         corpora, seed = corpora_and_seed(paths, locals(), is_random=validation is not None)
         run = Run(self._engine, workers, progress, client)
-        framing = framing_for(self._encoder, dtype, end_of_document, ordinary, template, start_of_document)
+        framing = framing_for(
+            self._encoder, corpora, dtype, start_of_document, end_of_document, ordinary, template
+        )
         framing = for_validation(framing, validation, seed, corpora)
         return encode_files(corpora, folder, framing, shard_bytes, suffix, run, layout)
 
@@ -556,8 +573,8 @@ class Tokenizer:
     def renamed(self, names: Mapping[str, str]) -> Tokenizer:
         """A tokenizer in which special tokens have new texts: `names` maps old to new. No id moves.
 
-        This puts a model's reserved tokens to use. The roles follow the new names, and so do the tokens
-        that `template=True` adds. A chat template is not rewritten; a warning says if it has an old name.
+        This puts a model's reserved tokens to use. The roles follow the new names, and so do the chat
+        template and the tokens that `template=True` adds.
         """
         return self._of(renamed(self._model, names), self._engine)
 
@@ -617,15 +634,11 @@ class StreamDecoder:
     What `feed` returns, followed by what `flush` returns, joins into `decode` of all the ids.
     """
 
-    # An older pickle lacks some of these, so the class holds their defaults.
-    _at_start = True
-    _skips = False  # special tokens
-    _skips_unknown = False
-
     def __init__(
         self, tokenizer: Tokenizer, *, skip_special: bool = False, skip_unknown: bool = False
     ) -> None:
         self._tokenizer = tokenizer
+        self._at_start = True
         self._skips = skip_special
         self._skips_unknown = skip_unknown
         errors = "surrogateescape" if tokenizer._decoder.by_byte else "replace"
@@ -665,8 +678,7 @@ def load(
     - `special_tokens` declares more of them, as for `Tokenizer`.
     - `subfolder` is where the tokenizer lies in a repository or folder.
     - `missing_bytes` says what becomes of a byte for which the vocabulary has no token: an "error", or
-      "drop", with a warning that counts them. The choice is saved with the tokenizer. The tokenizers
-      library drops such bytes too, unless the file names an `unk_token`: then it gives that, and we do not.
+      "drop", with a warning that counts them. The choice is saved with the tokenizer.
     """
     source = source._model if isinstance(source, Tokenizer) else source
     return Tokenizer._of(load_model(source, pattern, special_tokens, subfolder, missing_bytes), engine)

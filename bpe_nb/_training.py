@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ._basics.interface import BYTES, GPT2, GREATEST, UNSET, suggesting_options
+from ._basics.interface import BYTES, GREATEST, O200K, UNSET, suggesting_options
 from ._basics.limits import as_float, as_text, whole_number
 from ._basics.messages import warn_unused
 from ._basics.running import Run
@@ -37,7 +37,7 @@ _NEEDS_TEXT = "superwords are learned from text, since counts do not record whic
 def _pattern_for(alphabet: str, pattern: Patterns) -> Patterns:
     if alphabet not in ("bytes", "characters"):
         raise ValueError(f"alphabet must be 'bytes' or 'characters', not {alphabet!r:.60}")
-    if alphabet == "characters" and pattern is not GPT2 and pattern != SENTENCEPIECE:
+    if alphabet == "characters" and pattern is not O200K and pattern != SENTENCEPIECE:
         raise ValueError("a SentencePiece-style model has its own rules for words: leave out `pattern=...`")
     return SENTENCEPIECE if alphabet == "characters" else pattern
 
@@ -74,7 +74,7 @@ def _trained(mix: Mix, run: Run, given: Mapping[str, Any], seed: int | None = No
     goal = Goal(**{name: given[name] for name in Goal._fields if name in given})
     goal = goal.from_bytes(len(splitter.added_tokens))
     learn = _learner(splitter, given["alphabet"], given["character_coverage"], run)
-    start = given["superwords_from"]
+    start = given.get("superwords_from")
     if start is None:
         counts, goal = mix.counted(splitter, goal, run, max_words)
         return Tokenizer._of(learn(counts, goal), run.engine)
@@ -94,7 +94,7 @@ def train(
     vocab_size: int,
     *,
     special_tokens: Iterable[str] = (),
-    pattern: str | Sequence[str] | None = GPT2,
+    pattern: str | Sequence[str] | None = O200K,
     alphabet: str = BYTES,
     character_coverage: float | None = None,
     weights: Mapping[str, float] | None = None,
@@ -115,7 +115,7 @@ def train(
 
     - `vocab_size` counts the 256 bytes, the merges and the special tokens. Running out of pairs is a warning.
     - `special_tokens` are cut out before counting, and get the last ids.
-    - `pattern` is "gpt2", "cl100k", "o200k", "llama3", "qwen", any regex, or None for no splitting.
+    - `pattern` is "o200k", "gpt2", "cl100k", "llama3", "qwen", any regex, or None for no splitting.
       In a list of patterns, each splits the words of the one before.
     - `alphabet="characters"` trains as SentencePiece does for Llama 2 and Mistral, and takes no pattern.
       `<unk>`, `<s>`, `</s>` and the special tokens then come first. The commonest characters get tokens,
@@ -150,7 +150,7 @@ def train(
 def count_files(
     paths: Paths | Corpus,
     *,
-    pattern: str | Sequence[str] | None = GPT2,
+    pattern: str | Sequence[str] | None = O200K,
     alphabet: str = BYTES,
     special_tokens: Iterable[str] = (),
     max_words: int | None = None,
@@ -191,7 +191,7 @@ def train_files(
     vocab_size: int,
     *,
     special_tokens: Iterable[str] = (),
-    pattern: str | Sequence[str] | None = GPT2,
+    pattern: str | Sequence[str] | None = O200K,
     alphabet: str = BYTES,
     character_coverage: float | None = None,
     weights: Mapping[str, float] | None = None,
@@ -237,7 +237,7 @@ def _as_word_counts(
     splitter = Splitter.for_training(pattern, special_tokens)
     if not isinstance(counts, WordCounts):
         return counts_of_mapping(counts, splitter)
-    if pattern is not GPT2 and splitter.patterns != counts.pattern:
+    if pattern is not O200K and splitter.patterns != counts.pattern:
         raise ValueError(f"these counts were made with the pattern {counts.pattern!r}, not {pattern!r}")
     given = Splitter.for_training(counts.pattern, splitter.added_texts).declared
     own = Splitter.for_training(counts.pattern, counts.special_counts.keys()).declared
@@ -251,7 +251,7 @@ def train_counts(
     vocab_size: int,
     *,
     special_tokens: Iterable[str] = (),
-    pattern: str | Sequence[str] | None = GPT2,
+    pattern: str | Sequence[str] | None = O200K,
     alphabet: str = BYTES,
     character_coverage: float | None = None,
     weights: Mapping[str, float] | None = None,
@@ -260,7 +260,6 @@ def train_counts(
     min_frequency: int = 1,
     max_token_bytes: int | None = None,
     target_ratio: float | None = None,
-    superwords_from: int | None = None,
     engine: str = "auto",
     workers: int | None = None,
     progress: bool | None = None,
@@ -268,10 +267,7 @@ def train_counts(
     """Like `train`, from a mapping of word -> count. Words are not split again; `pattern` is for encoding.
 
     `counts` may also map names to such mappings. `WordCounts` bring their own pattern and special tokens.
-    `superwords_from` is refused: it needs the text.
     """
-    if superwords_from is not None:
-        raise ValueError(f"{_NEEDS_TEXT}; use train or train_files")
     given = dict(locals())
     run = Run(engine, workers, progress)
     pattern = _pattern_for(alphabet, pattern)
@@ -280,4 +276,4 @@ def train_counts(
     special = special_tokens if isinstance(special_tokens, Collection | None) else list(special_tokens)
     sources: Sources = for_each(named, lambda each: _as_word_counts(each, pattern, special))
     mix = Mix(sources, weights, None if fair_on is None else named_texts(fair_on))
-    return _trained(mix, run, given | {"pattern": GPT2, "special_tokens": ()})
+    return _trained(mix, run, given | {"pattern": O200K, "special_tokens": ()})

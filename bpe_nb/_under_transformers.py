@@ -16,10 +16,11 @@ from typing import Any, NamedTuple
 import tokenizers
 import transformers
 
-from ._basics.lazy import cached_property
+from ._basics.lazy import IMPORTING, cached_property
 from ._basics.messages import quietly
 from ._formats.exporting import exported_content
 from ._formats.settings import CONFIG
+from ._text.added_tokens import SpecialInText
 from ._tokenizer import Tokenizer, load
 
 # %% ../nbs/internals/under_transformers.ipynb #348a2c91
@@ -60,12 +61,13 @@ class Call(NamedTuple):
 
 
 _PARAMETERS = signature(transformers.PreTrainedTokenizerFast.__call__).parameters
+_DEFAULTS = {name: each.default for name, each in _PARAMETERS.items()} | {"sanitize_control_tokens": False}
 
 
 def _plain_call(options: Mapping[str, Any]) -> Call | None:
     "`options` as a `Call`, or None if any of them is one that we do not follow."
     for name, value in options.items():
-        is_default = name in _PARAMETERS and value is _PARAMETERS[name].default
+        is_default = name in _DEFAULTS and value is _DEFAULTS[name]
         if name not in Call._fields and not is_default:
             return None
     call = Call(**{name: value for name, value in options.items() if name in Call._fields})
@@ -94,19 +96,47 @@ def _is_consistent(call: Call, limit: int, n_template_ids: int, has_pad_token: b
     return not (call.pads and call.truncates and limit % (call.pad_to_multiple_of or 1))
 
 # %% ../nbs/internals/under_transformers.ipynb #6f26cd4b
+_MODEL_OPTIONS = (
+    "unk_token",
+    "fuse_unk",
+    "byte_fallback",
+    "ignore_merges",
+    "continuing_subword_prefix",
+    "end_of_word_suffix",
+)
+
+
+def _state_of(step: Any) -> Any:
+    try:
+        return None if step is None else step.__getstate__()
+    except Exception:  # tokenizers raises nothing more exact.
+        return object()
+
+
 def _description(theirs: Any) -> tuple[Any, ...]:
     "Everything in a transformers tokenizer that decides the ids of a text."
     backend = theirs.backend_tokenizer
+    model = backend.model
     steps = (backend.normalizer, backend.pre_tokenizer, backend.post_processor)
     return (
-        [None if step is None else step.__getstate__() for step in steps],
+        [_state_of(step) for step in steps],
         backend.get_added_tokens_decoder(),
         backend.get_vocab_size(with_added_tokens=False),
-        getattr(backend.model, "dropout", None),
+        [getattr(model, name, None) for name in _MODEL_OPTIONS],
+        getattr(model, "dropout", None) or None,
         theirs.split_special_tokens,
     )
 
 # %% ../nbs/internals/under_transformers.ipynb #d00f2b8b
+def _is_same_model(backend: Any, own: Any) -> bool:
+    with IMPORTING:  # One thread at a time. This lock is safe across a fork.
+        before = getattr(backend.model, "dropout", None)
+        own.dropout = 0.0
+        after = getattr(backend.model, "dropout", None)
+        own.dropout = None
+    return before is None and after == 0.0
+
+# %% ../nbs/internals/under_transformers.ipynb #22ef37aa
 def _bytes_if_certain(ours: Tokenizer, text: str) -> bytes | None:
     "`text` in UTF-8, or None if transformers should encode it."
     try:
@@ -121,11 +151,17 @@ def _bytes_if_certain(ours: Tokenizer, text: str) -> bytes | None:
     return data
 
 
-def _ids_of(ours: Tokenizer, texts: Sequence[str], their_call: Callable[..., Any]) -> list[list[int]]:
+def _ids_of(
+    ours: Tokenizer, texts: Sequence[str], their_call: Callable[..., Any], splits_special: bool = False
+) -> list[list[int]]:
     "The ids of each text, without the template."
     certain = [_bytes_if_certain(ours, text) for text in texts]
     batch = [data or b"" for data in certain]
-    rows = [ours.encode(batch[0])] if len(batch) == 1 else ours.encode_batch(batch)
+    ordinary = None if splits_special else False
+    if len(batch) == 1:
+        rows = [ours.encode(batch[0], ordinary=ordinary)]
+    else:
+        rows = ours.encode_batch(batch, ordinary=ordinary)
     doubtful = [number for number, data in enumerate(certain) if data is None]
     if doubtful:
         result = their_call([texts[number] for number in doubtful], add_special_tokens=False, verbose=False)
@@ -219,6 +255,7 @@ class PreTrainedTokenizerFast(transformers.PreTrainedTokenizerFast):  # type: ig
 
     _ours: Tokenizer | None = None
     _as_made: tuple[Any, ...] = ()
+    _own_model: Any = None
     _least_chars = 0
 
     def __call__(self, text: Any = None, *more: Any, **options: Any) -> Any:
@@ -229,8 +266,20 @@ class PreTrainedTokenizerFast(transformers.PreTrainedTokenizerFast):  # type: ig
         result = None if more or not isinstance(text, str) else self._on_engine(text, options)
         return super().encode(text, *more, **options) if result is None else result["input_ids"]
 
+    def __getstate__(self) -> dict[str, Any]:
+        ours = self._ours if self._is_as_made() else None
+        return vars(self) | {"_ours": ours, "_own_model": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._own_model = self.backend_tokenizer.model
+
     def _is_as_made(self) -> bool:
-        return _description(self) == self._as_made and self.model_input_names[0] == "input_ids"
+        return (
+            _description(self) == self._as_made
+            and _is_same_model(self.backend_tokenizer, self._own_model)
+            and self.model_input_names[0] == "input_ids"
+        )
 
     def _on_engine(self, text: Any, options: Mapping[str, Any]) -> Any:
         "The result of a plain call, or None for any other."
@@ -250,7 +299,10 @@ class PreTrainedTokenizerFast(transformers.PreTrainedTokenizerFast):  # type: ig
             return None
 
         their_call = super().__call__
-        rows = _ids_of(self._ours, texts, their_call)
+        try:
+            rows = _ids_of(self._ours, texts, their_call, self.split_special_tokens)
+        except SpecialInText:
+            return None
         if call.truncates:
             rows = _truncated(rows, limit - n_template_ids, self.truncation_side)
         inputs = _inputs(rows, before, after, call, self)
@@ -278,5 +330,6 @@ def to_transformers(tokenizer: Tokenizer, accelerated: bool) -> Any:
     if not any(type_id for _, type_id in frame):
         theirs._ours = ours
         theirs._as_made = _description(theirs)
+        theirs._own_model = theirs.backend_tokenizer.model
         theirs._least_chars = 4 * (len(ours._model.added_tokens) - 50)
     return theirs

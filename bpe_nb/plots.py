@@ -179,7 +179,7 @@ def landmarks(
     training: Text | Iterable[Text] | Corpus,
     held_out: Text | Iterable[Text] | Corpus,
     *,
-    pattern: str | None = "gpt2",
+    pattern: str | None = "o200k",
     engine: str = "auto",
     workers: int | None = None,
     progress: bool | None = None,

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._basics.limits import whole_number
-from ._basics.messages import naming, quietly, warn_caller
+from ._basics.messages import naming, quietly
 from ._basics.running import Run
 from ._corpus.corpus import Corpus
 from ._corpus.named import named_files, named_texts
@@ -39,7 +39,6 @@ def _divided(corpus: Iterable[bytes]) -> tuple[list[bytes], list[bytes]]:
     "The documents to train on, and those to measure on."
     documents = set(filter(None, corpus))
     if len(documents) < 20:
-        warn_caller("a source has under 20 documents, so passages are held out; `separator=...` cuts a file")
         rule = at_most(max(sum(map(len, documents)) // 200, 8))
         documents = {data for data, _ in passages(((each, True) for each in documents), rule)}
     if len(documents) < 10:
@@ -194,7 +193,8 @@ def measure(
     """The figures of chapter 10 for your own text, in the form that `stored` gives.
 
     `sources` maps a name for each kind of text to its files, or to a `Corpus`. `published` maps names to
-    tokenizers to measure beside those trained here. The text is held in memory, and the study takes
+    tokenizers to measure beside those trained here. A tenth of each source's documents is held out, or of its
+    passages if it has under 20 documents. The text is held in memory, and the study takes
     about three seconds and 10 MB for each megabyte. `workers` and `progress` are as for `train`.
     """
     if not isinstance(sources, Mapping):

@@ -143,11 +143,15 @@ def train_pieces(who: str, path: Path, folder: Path) -> Work:
 def train_mix(who: str, path: Path, folder: Path, merges: str) -> Work:
     sources = {file.name: file for file in path.iterdir()} if path.is_dir() else {"en": path}
     options = {"fair_on": {name: folder / "parallel" / name for name in sources}} if merges == "fair" else {}
-    return lambda: len(import_module(who).train_files(sources, 32_000, engine="compiled", **options).vocab)
+    return lambda: len(
+        import_module(who).train_files(sources, 32_000, pattern="gpt2", engine="compiled", **options).vocab
+    )
 
 
 def count(who: str, path: Path, folder: Path, workers: int) -> Work:
-    return lambda: len(import_module(who).count_files(path, workers=workers, engine="compiled"))
+    return lambda: len(
+        import_module(who).count_files(path, pattern="gpt2", workers=workers, engine="compiled")
+    )
 
 
 # From a file to ids. Only `bpe_nb` also writes them to disk.
@@ -155,7 +159,9 @@ def encode(who: str, path: Path, folder: Path, model: str = "GPT-2.json", worker
     tokenizer, rest = _load(who, folder / model), documents(path)
     if who == "bpe_nb":
         (out := folder / "ids.bin").unlink(missing_ok=True)
-        return lambda: int(tokenizer.encode_file(path, out, separator=END, workers=workers))
+        return lambda: int(
+            tokenizer.encode_file(path, out, separator=END, end_of_document=None, workers=workers)
+        )
     if who == "gigatoken":
         awkward = import_module("awkward")
         source = import_module(who).TextFileSource([str(path)], separator=END.encode())
@@ -186,7 +192,7 @@ def shards(who: str, path: Path, folder: Path, form: str) -> Work:
     if who == "bpe_nb":
         shutil.rmtree(out := folder / "shards", ignore_errors=True)
         options = {"separator": END} if form == "txt" else {}
-        return lambda: int(tokenizer.encode_files(files, out, **options).n_ids)
+        return lambda: int(tokenizer.encode_files(files, out, end_of_document=None, **options).n_ids)
     peer, awkward = import_module(who), import_module("awkward")
     if form == "txt":
         source = peer.TextFileSource(files, separator=END.encode())

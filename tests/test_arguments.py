@@ -34,9 +34,9 @@ def test_counts_with_other_settings_are_not_equal():
     Path("a.txt").write_text("low")
     plain, other, special = (
         bpe_nb.count_files("a.txt", **options)
-        for options in ({}, {"pattern": "o200k"}, {"special_tokens": ["<s>"]})
+        for options in ({}, {"pattern": "gpt2"}, {"special_tokens": ["<s>"]})
     )
-    assert plain != other and plain != special and plain == other.__class__(other.packed, "gpt2", {})
+    assert plain != other and plain != special and plain == other.__class__(other.packed, "o200k", {})
     assert plain == {b"low": 1} == other
 
 
@@ -52,7 +52,7 @@ def test_numpy_values_serve_as_arguments():
     special = np.array(["<s>", "</s>"])
     tokenizer = bpe_nb.train(np.array([TEXT + "."]), np.int32(270), special_tokens=special)
     assert tokenizer == bpe_nb.train(TEXT + ".", 270, special_tokens=["<s>", "</s>"])
-    assert Tokenizer(tokenizer.vocab, tokenizer.merges, special) == tokenizer
+    assert Tokenizer(tokenizer.vocab, tokenizer.merges, special, pattern="o200k") == tokenizer
     assert tokenizer.truncated(np.uint16(260)).vocab_size == 260
 
 
@@ -87,7 +87,7 @@ def test_one_text_is_not_a_batch(text):
 def test_weights_and_ids_in_a_mapping_are_not_dropped_in_silence():
     with pytest.raises(TypeError, match="values would be ignored"):
         bpe_nb.train_files({"a.txt": 0.01, "m.json": 0.99}, 260)
-    with pytest.warns(UserWarning, match="ids in special_tokens are not used"):
+    with pytest.raises(TypeError, match="numbers the special tokens itself"):
         bpe_nb.train(TEXT, 260, special_tokens={"<s>": 0})
 
 

@@ -23,7 +23,7 @@ TOKENIZER = bpe_nb.train(DOCUMENTS, 700, special_tokens=["<s>"], pattern="cl100k
 def test_uses_and_documents_are_those_of_encode(engine):
     long_one = "the first word " * 90_000 + "zebra " + "the first word " * 90_000  # It spans blocks.
     documents = [*DOCUMENTS, long_one, "the"]
-    encoded = TOKENIZER.encode_batch(documents)
+    encoded = TOKENIZER.encode_batch(documents, ordinary=False)
     uses, n_documents = (Counter(i for ids in encoded for i in each(ids)) for each in (list, set))
     found = bpe_nb.audit(bpe_nb.load(TOKENIZER, engine=engine), iter(documents))
     assert [(row.id, row.token, row.n_uses, row.n_documents) for row in found] == [

@@ -81,19 +81,19 @@ def test_counts_add_up_and_bring_their_settings(command):
     "out", ["ids.bin", "ids.npy", "ids.txt", "tokens", "v1.0/ --shard-bytes 16 --suffix .npy"]
 )
 def test_a_text_round_trips_through_every_output(command, out):
-    assert command(f"encode model.json a.txt -o {out}") == (b"", "")
+    assert command(f"encode model.json a.txt --no-ordinary -o {out}") == (b"", "")
     assert command(f"decode model.json {out.split()[0]}") == (TEXT, "")
 
 
 def test_pipes(command):
     tokenizer = bpe_nb.load("model.json")
     for flags, ids in [
-        ("", tokenizer.encode(TEXT)),
+        ("--no-ordinary", tokenizer.encode(TEXT, ordinary=False)),
         ("--ordinary --end-of-document 269", [*tokenizer.encode_ordinary(TEXT), 269]),
-        ("--dropout 0.5 --seed 2", tokenizer.encode(TEXT, dropout=0.5, seed=2)),
+        ("--no-ordinary --dropout 0.5 --seed 2", tokenizer.encode(TEXT, dropout=0.5, seed=2, ordinary=False)),
     ]:
         assert command(f"encode model.json {flags}", TEXT)[0].decode() == " ".join(map(str, ids)) + "\n"
-    printed = command("encode model.json --progress", TEXT)
+    printed = command("encode model.json --no-ordinary --progress", TEXT)
     assert command("decode model.json", printed[0])[0] == TEXT and "Encoding" in printed[1]
     assert command("decode model.json", printed[0].decode().encode("utf-16"))[0] == TEXT
     assert command("decode model.json --dtype uint16", b"h\0i\0")[0] == b"hi"
@@ -178,7 +178,7 @@ def test_a_signal_stops_the_work_and_leaves_the_older_file(number):
 
 @posix_only
 def test_output_that_cannot_be_written():
-    command = [*PROGRAM, "encode", "model.json", "a.txt"]
+    command = [*PROGRAM, "encode", "model.json", "a.txt", "--ordinary"]
     reading_end, writing_end = os.pipe()
     os.close(reading_end)
     closed = subprocess.run(command, stdout=writing_end, stderr=subprocess.PIPE)
@@ -210,14 +210,8 @@ def test_every_flag_that_takes_one_value_says_when_it_is_repeated(command):
     assert n_flags > 100
 
 
-@pytest.mark.parametrize(
-    "first, second, expected, said",
-    [
-        ("gpt2", "none", None, "the last one is used"),
-        ("none", "o200k", "o200k", "the last one is used"),
-        ("gpt2", "o200k", ("gpt2", "o200k"), "each pattern splits the words of the one before"),
-    ],
-)
-def test_a_repeated_pattern_says_what_it_does(command, first, second, expected, said):
-    assert said in command(f"count a.txt --pattern {first} --pattern {second} -o a.counts")[1]
-    assert bpe_nb.load_counts("a.counts").pattern == expected
+def test_repeated_patterns_are_a_chain_of_which_none_is_no_part(command):
+    assert "warning" not in command("count a.txt --pattern gpt2 --pattern o200k -o a.counts")[1]
+    assert bpe_nb.load_counts("a.counts").pattern == ("gpt2", "o200k")
+    for flags in ("--pattern gpt2 --pattern none", "--pattern none --pattern gpt2"):
+        assert "cannot be chained" in command(f"count a.txt {flags} -o b.counts", status=2)[1]

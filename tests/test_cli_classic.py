@@ -80,11 +80,11 @@ def test_a_mistake_gets_one_line(run, line, stdin, cause):
 
 def test_usage_mistakes(run):
     assert "--joiner" in run("classic segment codes --separator ##", status=2)
-    assert "is a file and" in run("inspect bytes.json text.txt hello", status=2)
+    assert "either FILES or --text" in run("inspect bytes.json text.txt --text hello", status=2)
 
 
 def test_inspect_sets_the_two_kinds_side_by_side(run):
-    lines = run(["inspect", "classic.json", "lowest", "--against", "bytes.json"]).splitlines()
+    lines = run(["inspect", "classic.json", "--text", "lowest", "--against", "bytes.json"]).splitlines()
     assert [line.split() for line in lines[1:]] == [
         ["classic.json", "2", "3.00", "low", "est_"],
         ["bytes.json", "2", "3.00", "low", "est"],
@@ -101,8 +101,8 @@ def test_inspect_lists_unused_tokens(run):
     ("variables", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False), ({"TERM": "dumb"}, False)]
 )
 def test_colour_is_for_terminals_that_want_it(run, monkeypatch, variables, coloured):
-    assert "\x1b" not in run("inspect bytes.json low")
+    assert "\x1b" not in run("inspect bytes.json --text low")
     kept = {name: value for name, value in os.environ.items() if name not in ("NO_COLOR", "TERM")}
     monkeypatch.setattr(os, "environ", kept | variables)
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    assert ("\x1b" in run("inspect bytes.json low")) == coloured
+    assert ("\x1b" in run("inspect bytes.json --text low")) == coloured

@@ -17,7 +17,7 @@ def counts_in(printed):
 
 def test_tokens_counts_a_source_tree(scratch, command):
     T.save("m.json")
-    plain = {"a.py": "low = 1\r\n", "empty": "", "package.json": '{"text": "low"}', "t.csv": "a,b\n1,2\n"}
+    plain = {"a.py": "low = 1\r\n", "empty": "", "package.json": '{"name": "low"}', "t.csv": "a,b\n1,2\n"}
     others = {
         "rows.jsonl.gz": gzip.compress(b'{"text": "low"}\n{"text": "lower"}\n'),
         "wide.txt": "löw".encode("utf-16"),
@@ -51,12 +51,10 @@ def test_tokens_goes_on_past_a_bad_file(scratch, command):
         "c.gz": gzip.compress(b"low")[:-6],
     }.items():
         Path(name).write_bytes(data)
-    out, err = command("tokens m.json a b* c.gz", status=1)
+    out, err = command("tokens m.json a b* c.gz --no-ordinary", status=1)
     assert counts_in(out) == {"b\\x1b": 2, "total": 2}
     assert [line.split(": ")[1:3] for line in err.splitlines()] == [["error", "a"], ["error", "c.gz"]]
-    assert command("tokens m.json --ordinary", stdin=b"low<s>")[0] == b"%d\n" % len(
-        T.encode_ordinary("low<s>")
-    )
+    assert command("tokens m.json", stdin=b"low<s>")[0] == b"%d\n" % len(T.encode_ordinary("low<s>"))
 
 
 def test_tokens_names_the_file_whatever_its_codec_raises(scratch, command):
@@ -87,3 +85,29 @@ def test_count_points_to_tokens_when_it_is_given_a_model(scratch, command):
     for model in ("m.json", "ranks", "hf", "hf/tokenizer.json", "p.model"):
         assert "bpe-nb tokens" in command(f"count {model} a.txt -o c", status=None)[1]
     assert "bpe-nb tokens" not in command("count a.txt -o c")[1]
+
+
+@pytest.mark.parametrize("name", ["rows.json", "rows.json.gz"])
+@pytest.mark.parametrize(
+    "content", ['[{"body": "low"}, {"body": "new"}]', '{"body": "low"}\n{"body": "new"}\n']
+)
+def test_a_data_set_with_no_text_field_is_an_error(scratch, command, name, content):
+    T.save("m.json")
+    Path(name).write_bytes(gzip.compress(content.encode()) if name.endswith(".gz") else content.encode())
+    assert "no field 'text' (fields present: 'body'" in command(f"tokens m.json {name}", status=1)[1]
+    assert counts_in(command(f"tokens m.json {name} --field body")[0]) == {
+        name: T.count("low") + T.count("new")
+    }
+
+
+@pytest.mark.parametrize("content", ['{"text": "low"}', '["low"]'])
+def test_one_row_is_counted_as_encode_reads_it(scratch, command, content):
+    T.save("m.json")
+    Path("row.json").write_text(content)
+    assert counts_in(command("tokens m.json row.json")[0]) == {"row.json": T.count("low")}
+
+
+def test_counting_nothing_is_a_failure(scratch, command):
+    T.save("m.json")
+    Path("logo.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    assert "nothing was counted" in command("tokens m.json logo.png", status=1)[1]

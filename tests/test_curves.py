@@ -38,7 +38,7 @@ def assert_exact(tokenizer, documents, sizes=None):
     assert curve.n_bytes == sum(len(document.encode()) for document in documents)
     for size in sizes or curve.vocab_sizes:
         cut = Tokenizer._of(tokenizer.truncated(size)._model, "plain")
-        uses = Counter(i for document in documents for i in cut.encode(document))
+        uses = Counter(i for document in documents for i in cut.encode(document, ordinary=False))
         rare = sum(uses[i] < 10 for token, i in cut._model.ordinary.items() if len(token) > 1)
         at = size - curve.vocab_sizes[0]
         assert (curve.n_tokens[at], curve.n_rare[at]) == (uses.total(), rare), size
@@ -60,7 +60,7 @@ def test_every_point_equals_training_to_that_size(training, measured, pattern, t
     assert curve.vocab_sizes[0] == 257
     for size, ratio in zip(curve.vocab_sizes, curve.ratios):
         smaller = bpe_nb.train(training, size, **options)
-        assert ratio == curve.n_bytes / sum(map(smaller.count, measured))
+        assert ratio == curve.n_bytes / sum(smaller.count(text, ordinary=False) for text in measured)
 
 
 def tangled(rng, *, whole_words, repeats=False):

@@ -184,7 +184,7 @@ def test_engines_agree_on_hand_made_merges(data, text, dropout):
 def test_cs336_reference_merges(reference, engine):
     lines = (reference / "train-bpe-reference-merges.txt").read_text(encoding="utf-8").splitlines()
     tokenizer = bpe_nb.train_files(
-        reference / "corpus.en", 500, special_tokens=["<|endoftext|>"], engine=engine
+        reference / "corpus.en", 500, pattern="gpt2", special_tokens=["<|endoftext|>"], engine=engine
     )
     assert tokenizer.merges == [tuple(map(from_gpt2, line.split(" "))) for line in lines]
     assert len(tokenizer.merges) == 243

@@ -3,7 +3,7 @@
 import itertools
 import os
 import random
-from functools import cache
+from functools import cache, partial
 
 import pytest
 import tiktoken
@@ -45,17 +45,17 @@ def test_huggingface_export_in_tokenizers_and_transformers(pattern, tmp_path):
 
     ours, samples = trained(pattern), samples_for(pattern)
     ours.export(tmp_path, "huggingface")
-    expected = [ours.encode(text) for text in samples]
+    expected = [ours.encode(text, ordinary=False) for text in samples]
     theirs, auto = (
         tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")),
         AutoTokenizer.from_pretrained(tmp_path, eos_token=SPECIAL[0]),
     )
     assert_same_ids(samples, (theirs.encode(text).ids for text in samples), expected)
     assert_same_ids(samples, auto(samples)["input_ids"], expected)
-    assert_same_ids(samples, map(bpe_nb.load(tmp_path).encode, samples), expected)
+    assert_same_ids(samples, bpe_nb.load(tmp_path).encode_batch(samples, ordinary=False), expected)
     assert [auto.decode(ids) for ids in expected] == samples
     assert len(auto) == ours.vocab_size
-    assert auto.decode(ours.encode("a<|endoftext|>"), skip_special_tokens=True) == "a"
+    assert auto.decode(ours.encode("a<|endoftext|>", ordinary=False), skip_special_tokens=True) == "a"
 
 
 @pytest.mark.parametrize("pattern", EVERY_PATTERN)
@@ -63,7 +63,9 @@ def test_huggingface_export_in_tokenizers_1(pattern, tmp_path):
     ours, samples = trained(pattern), samples_for(pattern)
     ours.export(tmp_path, "huggingface")
     assert_same_ids(
-        samples, tokenizers_1_ids(tmp_path / "tokenizer.json", samples), map(ours.encode, samples)
+        samples,
+        tokenizers_1_ids(tmp_path / "tokenizer.json", samples),
+        map(partial(ours.encode, ordinary=False), samples),
     )
 
 
@@ -75,7 +77,9 @@ def test_tiktoken_export(pattern, tmp_path, monkeypatch):
     ready, ranks = ours.to_tiktoken(), load_tiktoken_bpe(str(path))
     assert ranks == ready._mergeable_ranks
     assert_same_ids(
-        samples, (ready.encode(t, allowed_special="all") for t in samples), map(ours.encode, samples)
+        samples,
+        (ready.encode(t, allowed_special="all") for t in samples),
+        map(partial(ours.encode, ordinary=False), samples),
     )
     assert load_model(path, pattern or r"[\s\S]+", ours.special_tokens) == ours._model
 
@@ -99,7 +103,7 @@ def test_gpt2_export(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["merges.txt", "tokenizer_config.json", "vocab.json"]
     theirs = tokenizers.ByteLevelBPETokenizer(str(tmp_path / "vocab.json"), str(tmp_path / "merges.txt"))
     theirs.add_special_tokens(SPECIAL)
-    expected = [ours.encode(text) for text in samples]
+    expected = [ours.encode(text, ordinary=False) for text in samples]
     assert_same_ids(samples, (theirs.encode(text).ids for text in samples), expected)
     auto = GPT2Tokenizer.from_pretrained(tmp_path)
     assert_same_ids(samples, auto(samples)["input_ids"], expected)
@@ -120,12 +124,12 @@ def test_gaps_and_a_merge_like_a_header_survive_in_huggingface(tmp_path):
     text, path = "#versions### ##", tmp_path / "tokenizer.json"
     assert (
         tokenizers.Tokenizer.from_file(str(path)).encode(text).ids
-        == ours.encode(text)
+        == ours.encode(text, ordinary=False)
         == [263, 300, 32, 70_000]
     )
     assert tokenizers_1_ids(path, [text]) == [[263, 300, 32, 70_000]]
     with pytest.raises(ValueError, match="#version"):
-        by_hand(*merges).export(tmp_path, "gpt2")
+        by_hand(*merges, pattern="gpt2").export(tmp_path, "gpt2")
 
 
 def test_the_tiktoken_export_is_refused_exactly_when_ids_would_change():
@@ -172,10 +176,12 @@ def test_quirks_survive_the_huggingface_export(quirks, tmp_path):
     # For single_word, the two versions of tokenizers disagree on letters newer than Unicode 16.
     ours, samples = with_quirks(**quirks), [t for t in awkward_texts(300, ["<m>"]) if "\U00010940" not in t]
     ours.export(tmp_path, "huggingface")
-    expected = [ours.encode(text, template=True) for text in samples]
+    expected = [ours.encode(text, template=True, ordinary=False) for text in samples]
     assert_same_ids(samples, AutoTokenizer.from_pretrained(tmp_path)(samples)["input_ids"], expected)
     assert_same_ids(
-        samples, tokenizers_1_ids(tmp_path / "tokenizer.json", samples), map(ours.encode, samples)
+        samples,
+        tokenizers_1_ids(tmp_path / "tokenizer.json", samples),
+        map(partial(ours.encode, ordinary=False), samples),
     )
 
 
@@ -221,7 +227,8 @@ def test_a_failed_export_leaves_the_folder_as_it_was(call, nth, existing, tmp_pa
     assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
 
 
-def test_an_older_tokenizer_in_the_folder_is_pointed_out(tmp_path):
+def test_one_folder_can_hold_the_same_tokenizer_in_two_formats(tmp_path, recwarn):
     by_hand().export(tmp_path, "huggingface")
-    with pytest.warns(UserWarning, match="also holds tokenizer.json"):
-        by_hand().export(tmp_path, "gpt2")
+    by_hand().export(tmp_path, "gpt2")
+    assert bpe_nb.load(tmp_path).vocab == by_hand().vocab and not recwarn
+    assert bpe_nb.load(tmp_path / "vocab.json") == by_hand()

@@ -106,7 +106,7 @@ def test_corpora(name, tokenizer):
         errors = rng.choice(["strict", "strict", "replace", "keep"])
         for document in Corpus(name, errors=errors, skip_bad_rows=rng.random() < 0.3):
             assert errors == "keep" or document.decode(errors="replace").encode() == document
-            assert tokenizer.decode_bytes(tokenizer.encode(document)) == document
+            assert tokenizer.decode_bytes(tokenizer.encode(document, ordinary=False)) == document
 
     fuzz(name, CORPORA[name], use)
 

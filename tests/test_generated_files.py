@@ -2,7 +2,6 @@
 
 import json
 import random
-import warnings
 from collections import Counter
 from functools import cache
 
@@ -118,15 +117,19 @@ def ids_in_tokenizers(path, texts):
 
 def assert_every_way_gives(expected, tokenizer, texts):
     for engine in ("plain", "compiled"):
-        assert_same_ids(texts, bpe_nb.load(tokenizer, engine=engine).encode_batch(texts), expected)
+        assert_same_ids(
+            texts, bpe_nb.load(tokenizer, engine=engine).encode_batch(texts, ordinary=False), expected
+        )
     long_text = " ".join(texts)
-    assert list(tokenizer.encode_iterable(long_text)) == tokenizer.encode(long_text)
-    assert [len(tokenizer.offsets(text)) for text in texts] == list(map(len, expected))
+    assert list(tokenizer.encode_iterable(long_text, ordinary=False)) == tokenizer.encode(
+        long_text, ordinary=False
+    )
+    assert [len(tokenizer.offsets(text, ordinary=False)) for text in texts] == list(map(len, expected))
 
 
 def exports_that_load_again(tokenizer, texts, folder):
     "The formats that take `tokenizer`. Each must give its ids back, here and in the format's own library."
-    expected, taken = tokenizer.encode_batch(texts), []
+    expected, taken = tokenizer.encode_batch(texts, ordinary=False), []
     tokenizer.save(folder / "model.json")
     assert bpe_nb.load(folder / "model.json") == tokenizer
     for format in ("huggingface", "gpt2", "sentencepiece", "tiktoken"):
@@ -135,8 +138,15 @@ def exports_that_load_again(tokenizer, texts, folder):
         except ValueError:
             continue
         told = {"pattern": tokenizer.pattern or r"[\s\S]+", "special_tokens": tokenizer.special_tokens}
+        ordinary = tokenizer._model.ordinary
+        if format == "tiktoken" and any(
+            ordinary.get(t.encode()) == i for t, i in told["special_tokens"].items()
+        ):
+            with pytest.raises(ValueError, match="is an ordinary token"):
+                bpe_nb.load(folder / format, **told)
+            continue
         again = bpe_nb.load(folder / format, **(told if format == "tiktoken" else {}))
-        assert_same_ids(texts, again.encode_batch(texts), expected)
+        assert_same_ids(texts, again.encode_batch(texts, ordinary=False), expected)
         if format == "huggingface":
             assert_same_ids(texts, ids_in_tokenizers(folder / format / "tokenizer.json", texts), expected)
         if format == "sentencepiece":
@@ -279,10 +289,7 @@ def test_sets_that_cannot_be_translated_are_an_error():
         bpe_nb.train("a", 256, pattern=r"[\p{Emoji}&&[^\d]]+")
 
 
-def test_a_saved_pattern_with_sets_keeps_its_ids_and_says_so(tmp_path):
+def test_a_saved_pattern_with_sets_keeps_its_ids(tmp_path):
     bpe_nb.train("a&", 257, pattern="(?:a.)").save(path := tmp_path / "model.json")
     path.write_bytes(path.read_bytes().replace(b"(?:a.)", b"[a&&b]+"))
-    with warnings.catch_warnings(record=True) as heard:
-        warnings.simplefilter("always")
-        assert bpe_nb.load(path).encode("a&") == [256]
-    assert "read as plain characters" in str(heard[0].message)
+    assert bpe_nb.load(path).encode("a&") == [256]

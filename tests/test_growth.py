@@ -93,7 +93,10 @@ def test_a_growing_workspace_gives_the_plain_ids_at_every_size(options):
     compiled = bpe_nb.load(plain, engine="compiled")
     for size in (1021, 1022, 1023, 1024, 1025, 8191, 8192, 33_000, 10):
         for text in (samples.prose()[:size], "e" * size, "a b" + "the" * (size // 3), "</s>a" * (size // 5)):
-            assert compiled.encode(text) == plain.encode(text), (size, text[:9])
+            assert compiled.encode(text, ordinary=False) == plain.encode(text, ordinary=False), (
+                size,
+                text[:9],
+            )
         fresh, word = bpe_nb.load(plain, engine="compiled"), "and " + "the" * size
         assert fresh.encode(word, dropout=0.3, seed=1) == plain.encode(word, dropout=0.3, seed=1)
 
@@ -120,7 +123,10 @@ def test_a_pattern_that_rereads_its_text_is_left_to_regex(pattern, monkeypatch):
         assert Counter(compiled) == words_in(documents, pattern, ["<s>"])
     plain = bpe_nb.train_counts(plain, 265, engine="plain")
     compiled = bpe_nb.load(plain, engine="compiled")
-    assert compiled.encode_batch(documents) == plain.encode_batch(documents) and len(given_up) == 2
+    assert (
+        compiled.encode_batch(documents, ordinary=False) == plain.encode_batch(documents, ordinary=False)
+        and len(given_up) == 2
+    )
     assert compiled.encode(lines) == plain.encode(lines) and len(given_up) == 2
 
 

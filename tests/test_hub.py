@@ -49,7 +49,7 @@ def load_from(port, home, *names, code=LOAD):
     return done.stdout.splitlines()
 
 
-def hub_serving(folder, requests):
+def hub_serving(folder, requests, failing=None):
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             _, _, name, _, _, *file = [*self.path.split("/"), "", "", "", ""]
@@ -59,8 +59,9 @@ def hub_serving(folder, requests):
                 self.send_error(429)
                 return b""
             content = path.read_bytes() if path.is_file() else b""
-            self.send_response(503 if name == "busy" else 200 if content else 404)
-            if not content and name != "busy":
+            is_busy = name == "busy" or path.name == failing
+            self.send_response(503 if is_busy else 200 if content else 404)
+            if not content and not is_busy:
                 self.send_header(
                     "X-Error-Code", "EntryNotFound" if (folder / name).is_dir() else "RepoNotFound"
                 )
@@ -93,7 +94,14 @@ def test_downloads_then_the_cache_when_the_hub_is_gone(tmp_path):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         port = server.server_port
         new, old, inner, bare, absent, busy = load_from(
-            port, tmp_path, "me/new", "me/old", "hf://me/limited/inner", "me/bare", "me/absent", "me/busy"
+            port,
+            tmp_path,
+            "me/new",
+            "me/old",
+            "hf://me/limited@main/inner",
+            "me/bare",
+            "me/absent",
+            "me/busy",
         )
         requests.clear()
         assert load_from(port, tmp_path, f"me/new@{'0' * 40}") == [inner] == ["280"]
@@ -108,9 +116,49 @@ def test_downloads_then_the_cache_when_the_hub_is_gone(tmp_path):
     assert new == old == "280"
     assert other.startswith("ConnectionError me/other is not a local path")
 
-    # The cache now holds a pair of files, and no longer knows that there is no tokenizer.json to override it.
-    next(tmp_path.glob("hub/*--old/.no_exist/*/tokenizer.json")).unlink()
-    assert load_from(port, tmp_path, "me/old")[0].startswith("ConnectionError")
+    # AutoTokenizer never asks for these two, so its cache does not know that they are absent.
+    for name in ("tokenizer.model", "tekken.json"):
+        next(tmp_path.glob(f"hub/*--old/.no_exist/*/{name}")).unlink()
+    assert load_from(port, tmp_path, "me/old") == ["280"]
+
+
+def test_a_cached_pair_loads_offline_with_nothing_beside_it(tmp_path):
+    repository = tmp_path / "hub" / "models--me--pair"
+    bpe_nb.load(TRAINED).export(snapshot := repository / "snapshots" / ("0" * 40), "gpt2")
+    (snapshot / "tokenizer_config.json").unlink()
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("0" * 40)
+    with hub_serving(tmp_path, []) as closed:
+        pass
+    offline = "import os; os.environ['HF_HUB_OFFLINE'] = '1'" + LOAD
+    assert load_from(closed.server_port, tmp_path, "me/pair", code=offline) == ["280"]
+
+
+@pytest.mark.parametrize("file", ["tokenizer_config.json", "chat_template.jinja"])
+def test_settings_that_a_fault_kept_from_us_are_never_left_out(tmp_path, file):
+    bpe_nb.load(TRAINED).export(tmp_path / "chat", "huggingface")
+    with hub_serving(tmp_path, [], failing=file) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        [during] = load_from(server.server_port, tmp_path, "me/chat")
+        server.shutdown()
+    [after] = load_from(server.server_port, tmp_path, "me/chat")
+    assert during.startswith("ConnectionError") and "HTTP status 503" in during
+    assert after.startswith("ConnectionError") and "HF_HUB_OFFLINE" in after
+
+
+@pytest.mark.parametrize(
+    "source, revision, subfolder",
+    [
+        ("hf://me/model@v1/sub", "v1", "sub"),
+        ("hf://me/model@v1/sub/deeper/", "v1", "sub/deeper"),
+        ("hf://me/model@refs/pr/3/sub", "refs/pr/3", "sub"),
+        ("hf://me/model@fix%2Fids", "fix/ids", None),
+        ("hf://me/model/sub@fix/ids", "fix/ids", "sub"),
+        ("me/model@fix/ids", "fix/ids", None),
+    ],
+)
+def test_a_revision_and_a_subfolder_are_told_apart(source, revision, subfolder):
+    assert hub.hub_name(source) == ("me/model", revision, subfolder)
 
 
 def test_a_hub_that_never_answers(tmp_path):

@@ -21,7 +21,7 @@ PIECES = ["low", " lower", "\n", "  ", "é", "😀", "'s"]
 DOCUMENTS = ["".join(rng.choices(PIECES, k=length)) for length in [0, 1, 20, 40, 300] * 6]
 NARROW = bpe_nb.train(DOCUMENTS, 270, special_tokens=["<s>"], engine="plain")
 WIDE = bpe_nb.Tokenizer(
-    {i: NARROW.vocab[i] for i in range(269)}, NARROW.merges, {"<s>": 70_000}, engine="plain"
+    {i: NARROW.vocab[i] for i in range(269)}, NARROW.merges, {"<s>": 70_000}, pattern="o200k", engine="plain"
 )
 each_layout = pytest.mark.parametrize("layout", ["megatron", "llmc"])
 each_width = pytest.mark.parametrize("tokenizer", [NARROW, WIDE], ids=["uint16", "uint32"])
@@ -33,7 +33,7 @@ def corpus_file(scratch):
 
 
 def expected_of(tokenizer):
-    return [tokenizer.encode(text + "<s>") for text in DOCUMENTS]
+    return [tokenizer.encode(text + "<s>", ordinary=False) for text in DOCUMENTS]
 
 
 def joined(documents):
@@ -119,7 +119,9 @@ def test_a_megatron_shard_never_cuts_a_document(engine):
 def test_an_index_of_more_documents_than_one_piece():
     lengths = np.arange(300_000) % 3
     corpus = bpe_nb.Corpus.from_documents(["q" * length for length in lengths])
-    bpe_nb.load(NARROW, engine="compiled").encode_file(corpus, "many.bin", layout="megatron")
+    bpe_nb.load(NARROW, engine="compiled").encode_file(
+        corpus, "many.bin", layout="megatron", end_of_document=None
+    )
     assert list(map(len, read_megatron("many.bin"))) == lengths.tolist()
 
 

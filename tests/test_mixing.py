@@ -48,7 +48,6 @@ def test_without_weights_it_is_training_on_them_all(options):
 
 
 @pytest.mark.parametrize("mix", [{}, {"weights": {"en": 1, "de": 2, "ru": 5}}, {"fair_on": PARALLEL}])
-@pytest.mark.filterwarnings("ignore:.* was counted without")
 def test_every_kind_of_source_and_every_road(files, mix):
     expected = bpe_nb.train(TEXTS, 275, **mix)
     kinds = {"en": iter([TEXTS["en"]]), "de": Path("de.counts"), "ru": counted(TEXTS["ru"])}
@@ -73,7 +72,7 @@ def test_the_command_mixes_as_the_function_does(files, command):
     bpe_nb.train("a", 256).save("bytes.json")
     for flags, mix in {
         "": {},
-        "--weights en=0.1,de=.2 --weight ru=0.7": {"weights": {"en": 1, "de": 2, "ru": 7}},
+        "--weights en=0.1,de=.2 --weights ru=0.7": {"weights": {"en": 1, "de": 2, "ru": 7}},
         "--fair-on en=dev.en --fair-on de=dev.de --fair-on ru=dev.ru": {"fair_on": PARALLEL},
     }.items():
         for start in ("train", "extend bytes.json"):
@@ -121,10 +120,13 @@ def test_weights_may_be_numbers_of_any_kind():
     assert len({bpe_nb.train(texts, 262, weights=dict(zip(texts, form))) for form in forms}) == 1
 
 
-def test_counts_that_left_a_special_token_in_draw_a_warning():
+def test_counts_that_may_have_left_a_special_token_in_are_refused():
     tokenizer = bpe_nb.train("ab", 257, special_tokens=["<s>"])
-    with pytest.warns(UserWarning, match="counted without '<s>'"):
-        bpe_nb.compression_curve(tokenizer, counted(TEXTS["en"]))
+    assert bpe_nb.compression_curve(tokenizer, counted("as is")) == bpe_nb.compression_curve(
+        tokenizer, "as is"
+    )
+    with pytest.raises(ValueError, match="counted without the special token '<s>'"):
+        bpe_nb.compression_curve(tokenizer, counted("as<s>is"))
 
 
 @pytest.mark.filterwarnings("error")
@@ -139,7 +141,7 @@ def test_parallel_text_may_be_plain_or_rows_beside_a_corpus_of_rows(files, optio
 
 
 def test_what_may_be_a_slip_draws_a_message(files, command):
-    with pytest.warns(UserWarning, match="'dev_en' names no file"):
+    with pytest.raises(FileNotFoundError, match="dev_en"):
         bpe_nb.train_files({"en": "en.txt"}, 260, fair_on={"en": "dev_en"})
     with pytest.warns(UserWarning, match="`field` has no effect"):
         bpe_nb.train_files({"en": counted(TEXTS["en"])}, 260, field="body").save("m.json")
@@ -147,7 +149,7 @@ def test_what_may_be_a_slip_draws_a_message(files, command):
         bpe_nb.train_files({"en": counted(TEXTS["en"])}, 260, sample_bytes=9)
     Path("empty.txt").touch()
     assert "passing over 1 empty file" in command("compare *.txt --per-file -m m.json")[1]
-    assert "--held-out NAME=PATH" in command("curve en=en.txt -m m.json --held-out dev.en")[1]
+    assert "warning" not in command("curve en=en.txt -m m.json --held-out dev.en")[1]
 
 
 def test_a_broken_link_is_not_an_empty_file(files, command):
@@ -201,8 +203,8 @@ def test_other_mistakes(files):
         ),
         (lambda: bpe_nb.train_files({"en": "en.txt"}, 270, fair_on={"en": "my data/dev.fr"}), "No such file"),
         (
-            lambda: bpe_nb.train("a", 256, pattern="o200k").extended(counted("ab"), 257),
-            "with the pattern 'gpt2'",
+            lambda: bpe_nb.train("a", 256, pattern="gpt2").extended(counted("ab"), 257),
+            "with the pattern 'o200k'",
         ),
     ]:
         with pytest.raises((ValueError, TypeError, OSError), match=cause):
@@ -274,16 +276,10 @@ def test_a_language_that_runs_out_drops_out_with_a_warning():
     assert found.merges[0] == (b"q", b"z") and found.vocab_size == 262
 
 
-def test_a_language_that_its_pattern_holds_back_is_named():
+def test_the_default_pattern_lets_fair_merges_help_hindi():
     texts = {name: text[:9000] for name, text in samples.parallel(["hi"]).items()}
-    for pattern, n_warnings in [("gpt2", 1), ("o200k", 0)]:
-        with warnings.catch_warnings(record=True) as heard:
-            warnings.simplefilter("always")
-            bpe_nb.train(texts, 600, fair_on=texts, pattern=pattern)
-        assert (
-            sum("'hi' has nearly one token for each word" in str(each.message) for each in heard)
-            == n_warnings
-        )
+    default, gpt2 = (bpe_nb.train(texts, 600, fair_on=texts, **each) for each in ({}, {"pattern": "gpt2"}))
+    assert default.count(texts["hi"]) < 0.8 * gpt2.count(texts["hi"])
 
 
 def test_fair_merges_on_six_real_languages(tmp_path):
@@ -315,7 +311,6 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
-@pytest.mark.filterwarnings("ignore:.* was counted without")
 def test_each_source_is_measured_as_it_would_be_alone(files):
     both = {"a": bpe_nb.train(TEXTS, 270), "b": bpe_nb.train(TEXTS["ru"], 262, special_tokens=["<s>"])}
     found = pickle.loads(pickle.dumps(bpe_nb.compare(both, TEXTS)))
@@ -362,7 +357,9 @@ def test_numbers_of_any_type_are_taken_or_refused_by_name(half, tmp_path):
         "target_ratio": lambda n: bpe_nb.train(sources, 270, target_ratio=3 * n),
         "coverage": lambda n: bpe_nb.train(sources, 264, alphabet="characters", character_coverage=n),
         "dropout": lambda n: model.encode("lower", dropout=n, seed=1),
-        "validation": lambda n: model.encode_file(corpus, tmp_path / "a.bin", validation=n),
+        "validation": lambda n: model.encode_file(
+            corpus, tmp_path / "a.bin", end_of_document=None, validation=n
+        ),
         "alpha": lambda n: bpe_nb.compare({"m": model}, "lower", alpha=n)["m"],
         "ratio": lambda n: bpe_nb.compression_curve(model, sources["a"]).size_for(3 * n),
     }

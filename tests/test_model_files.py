@@ -48,7 +48,21 @@ def test_a_trained_file_of_version_1_opens_whole():
     assert (tokenizer.vocab_size, len(tokenizer.merges), tokenizer.pattern) == (280, 23, "gpt2")
     assert tokenizer.special_tokens == {"<|endoftext|>": 279}
     assert [tokenizer.vocab[byte] for byte in range(256)] == [bytes([byte]) for byte in range(256)]
-    assert tokenizer.encode(TEXT) == [258, 273, 269, 276, 37, 32, 208, 188, 208, 184, 209, 128, 279]
+    assert tokenizer.encode(TEXT, ordinary=False) == [
+        258,
+        273,
+        269,
+        276,
+        37,
+        32,
+        208,
+        188,
+        208,
+        184,
+        209,
+        128,
+        279,
+    ]
 
 
 def test_every_field_of_version_1_opens_whole():
@@ -63,7 +77,7 @@ def test_every_field_of_version_1_opens_whole():
     assert (model.whole_words, model.template) == (True, (("<s>",), ("<m>",)))
     assert model.splits == (Split(r"\p{N}", pinned=True), Split(r"[^\n]+", pinned=True))
     assert model.normalizer == Normalizer("NFC", prefix_space=True)
-    ids = bpe_nb.load(EVERY_FIELD).encode("<s> e\u030111bbb1ab ab <m>aa", template=True)
+    ids = bpe_nb.load(EVERY_FIELD).encode("<s> e\u030111bbb1ab ab <m>aa", template=True, ordinary=False)
     assert ids == [20, 20, 0, 9, 3, 3, 11, 3, 8, 21, 70000, 21]
 
 
@@ -184,7 +198,7 @@ def test_the_original_names_and_the_settings_beside_a_pair(folder):
     (pair / "tokenizer_config.json").write_text(
         json.dumps({"add_prefix_space": True, "added_tokens_decoder": {"300": mask}})
     )
-    assert bpe_nb.load(pair).encode("z <m>") == [32, 122, 300]
+    assert bpe_nb.load(pair).encode("z <m>", ordinary=False) == [32, 122, 300]
 
 
 def test_the_callers_pattern_and_special_tokens(folder):
@@ -275,7 +289,7 @@ def test_a_mutated_file_is_a_clear_error_or_a_working_tokenizer(name, folder):
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "the added token")
                 compiled = load(path.parent if "config" in name else path, engine="compiled")
-            ids = compiled.encode(text)
+            ids = compiled.encode(text, ordinary=False)
         except ValueError as error:
             assert (
                 type(error) in (ValueError, MissingByte)
@@ -284,7 +298,7 @@ def test_a_mutated_file_is_a_clear_error_or_a_working_tokenizer(name, folder):
             )
             outcomes.add("error")
             continue
-        assert ids == bpe_nb.Tokenizer._of(compiled._model, "plain").encode(text)
+        assert ids == bpe_nb.Tokenizer._of(compiled._model, "plain").encode(text, ordinary=False)
         assert compiled._model.splitter.rewrites or compiled.decode(ids) == text
         outcomes.add("works")
     assert outcomes == {"error", "works"}

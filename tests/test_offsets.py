@@ -32,19 +32,23 @@ def test_character_offsets_are_those_of_tokenizers():
     ours = trained()
     theirs = tokenizers.Tokenizer.from_str(json.dumps(tokenizer_json(ours._model)))
     for text in real_texts() + awkward_texts(300, [SPECIAL]):
-        assert ours.offsets(text) == theirs.encode(text).offsets
+        assert ours.offsets(text, ordinary=False) == theirs.encode(text).offsets
 
 
 @given(texts | st.binary())
 def test_byte_offsets_tile_the_text(text):
-    tokens, data = [trained().token(id_) for id_ in trained().encode(text)], to_bytes(text)
-    assert [data[start:end] for start, end in trained().offsets(text, "byte")] == tokens
-    assert [end for _, end in trained().offsets(text, "byte")] == list(accumulate(map(len, tokens)))
+    tokens, data = [trained().token(id_) for id_ in trained().encode(text, ordinary=False)], to_bytes(text)
+    assert [data[start:end] for start, end in trained().offsets(text, "byte", ordinary=False)] == tokens
+    assert [end for _, end in trained().offsets(text, "byte", ordinary=False)] == list(
+        accumulate(map(len, tokens))
+    )
 
 
 @given(texts)
 def test_character_offsets_hold_their_tokens(text):
-    for id_, (start, end) in zip(trained().encode(text), trained().offsets(text), strict=True):
+    for id_, (start, end) in zip(
+        trained().encode(text, ordinary=False), trained().offsets(text, ordinary=False), strict=True
+    ):
         assert trained().token(id_) in to_bytes(text[start:end])
 
 
@@ -52,27 +56,29 @@ def test_character_offsets_hold_their_tokens(text):
 @given(text=texts | st.binary(max_size=200), budget=st.integers(4, 20))
 def test_chunks_join_up_and_fit(pattern, text, budget):
     tokenizer = trained(pattern)
-    chunks = tokenizer.chunks(text, budget)
+    chunks = tokenizer.chunks(text, budget, ordinary=False)
     assert text[:0].join(chunks) == text
     assert b"".join(map(to_bytes, chunks)) == to_bytes(text)  # no character was cut in two
-    assert all(0 < tokenizer.count(chunk) <= budget for chunk in chunks)
-    assert sum(tokenizer.encode(chunk).count(699) for chunk in chunks) == tokenizer.encode(text).count(699)
-    assert tokenizer.cut(text, budget) == (chunks[0] if chunks else text)
+    assert all(0 < tokenizer.count(chunk, ordinary=False) <= budget for chunk in chunks)
+    assert sum(tokenizer.encode(chunk, ordinary=False).count(699) for chunk in chunks) == tokenizer.encode(
+        text, ordinary=False
+    ).count(699)
+    assert tokenizer.cut(text, budget, ordinary=False) == (chunks[0] if chunks else text)
 
 
 @pytest.mark.parametrize("pattern", ["gpt2", "cl100k", None])
 @given(text=texts | st.binary(max_size=200), budget=st.integers(0, 20))
 def test_the_kept_end_is_whole_characters_that_fit(pattern, text, budget):
     tokenizer = trained(pattern)
-    end = tokenizer.cut(text, budget, keep="end")
+    end = tokenizer.cut(text, budget, keep="end", ordinary=False)
     start = text[: len(text) - len(end)]
     assert start + end == text
     assert to_bytes(start) + to_bytes(end) == to_bytes(text)
-    assert tokenizer.count(end) <= budget
-    assert (end == text) == (tokenizer.count(text) <= budget)
-    assert sum(tokenizer.encode(part).count(699) for part in (start, end)) == tokenizer.encode(text).count(
-        699
-    )
+    assert tokenizer.count(end, ordinary=False) <= budget
+    assert (end == text) == (tokenizer.count(text, ordinary=False) <= budget)
+    assert sum(
+        tokenizer.encode(part, ordinary=False).count(699) for part in (start, end)
+    ) == tokenizer.encode(text, ordinary=False).count(699)
 
 
 def test_the_kept_end_uses_its_budget():

@@ -2,6 +2,7 @@
 
 import json
 import random
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -41,12 +42,12 @@ def run(command):
 def test_a_file_gets_the_ids_of_its_text_wherever_blocks_end(run, monkeypatch, engine, kind, dropout):
     tokenizer = bpe_nb.train(TEXT, 280, special_tokens=["<s>"], engine=engine, **kind)
     tokenizer.save("model.json")
-    expected = tokenizer.encode(TEXT, dropout=dropout, seed=7)
+    expected = tokenizer.encode(TEXT, dropout=dropout, seed=7, ordinary=False)
     monkeypatch.setattr(sources, "CHUNK_BYTES", 61)
     monkeypatch.setattr(blocks.blocks, "__defaults__", (50,))
-    tokenizer.encode_file(Path("a.txt"), Path("a.npy"), dropout=dropout, seed=np.int64(7))
+    tokenizer.encode_file(Path("a.txt"), Path("a.npy"), dropout=dropout, seed=np.int64(7), ordinary=False)
     assert np.load("a.npy").tolist() == expected
-    printed = run(f"encode model.json a.txt --dropout {dropout} --seed 7 --engine {engine}")
+    printed = run(f"encode model.json a.txt --no-ordinary --dropout {dropout} --seed 7 --engine {engine}")
     assert list(map(int, printed.split())) == expected
 
 
@@ -85,16 +86,19 @@ def in_tiny_blocks(monkeypatch):
 )
 def test_every_entry_point_gives_one_answer_under_every_option(run, monkeypatch, engine, kind, habit):
     documents = [NO_SPACES, "", TEXT[:300], "<s>"]
-    model = bpe_nb.train(documents, 300, **kind).extended(special_tokens=["<s>", "<a>"])._model
+    model = (
+        bpe_nb.train(documents, 300, special_tokens=["<s>", "<a>"], **kind)._model
+    )
     if habit:
         special, added = ({text: model.special_tokens[text]} for text in ("<s>", "<a>"))
         model = with_steps(model, special, added, **HABITS[habit])
+    model = Tokenizer._of(model).extended(special_tokens=["<e>"])._model
     whole, tokenizer = Tokenizer._of(model, "plain"), Tokenizer._of(model, engine)
     tokenizer.save("model.json")
     Path("a.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in documents))
     Path("a.txt").write_bytes(NO_SPACES.encode())
     settings = list(product([False, True], [False, True], [None, 0.3]))
-    encode = {False: Tokenizer.encode, True: Tokenizer.encode_ordinary}
+    encode = {False: partial(Tokenizer.encode, ordinary=False), True: Tokenizer.encode_ordinary}
     expected = {
         (ordinary, template, p): [
             encode[ordinary](whole, text, template=template, dropout=p or 0, seed=5) for text in documents
@@ -109,24 +113,30 @@ def test_every_entry_point_gives_one_answer_under_every_option(run, monkeypatch,
         assert encode[ordinary](tokenizer, NO_SPACES, template=template, **chance) == ids[0]
         tokenizer.encode_file("a.txt", "a.npy", workers=1 + ordinary, **options, **chance)
         assert np.load("a.npy").tolist() == ids[0]
-        flags = "--ordinary " * ordinary + "--template " * template + f"--dropout {p or 0} --seed 5"
+        flags = "--ordinary" if ordinary else "--no-ordinary"
+        flags += " --template" * template + f" --dropout {p or 0} --seed 5"
         assert list(map(int, run(f"encode model.json a.txt {flags} --engine {engine}").split())) == ids[0]
         for size in () if p else (150, 10**6):
             files = tokenizer.encode_files(
-                "a.jsonl", f"{ordinary}{template}{size}", shard_bytes=size, end_of_document=0, **options
+                "a.jsonl", f"{ordinary}{template}{size}", shard_bytes=size, end_of_document="<e>", **options
             )
-            assert [each.tolist() for each in files] == [[*each, 0] for each in ids]
+            assert [each.tolist() for each in files] == [[*each, model.added_ids["<e>"]] for each in ids]
         if not (p or template):
             assert tokenizer.encode_batch(documents, ordinary=ordinary) == ids
-    assert list(tokenizer.encode_iterable(iter(NO_SPACES))) == expected[False, False, None][0]
-    assert tokenizer.count(NO_SPACES * 8) == len(whole._encoder.encode((NO_SPACES * 8).encode()))
+    assert list(tokenizer.encode_iterable(iter(NO_SPACES), ordinary=False)) == expected[False, False, None][0]
+    assert tokenizer.count(NO_SPACES * 8, ordinary=False) == len(
+        whole._encoder.encode((NO_SPACES * 8).encode())
+    )
     assert bpe_nb.compression_curve(tokenizer, documents) == curve
     assert bpe_nb.compare({"a": tokenizer}, documents) == scores
 
 
 @pytest.mark.parametrize("own_seed", [{}, {"seed": 1}], ids=str)
 def test_the_seed_of_a_job_leaves_a_corpus_its_own_sample(own_seed):
-    corpus, tokenizer = Corpus("a.txt", sample_bytes=600, **own_seed), bpe_nb.train(TEXT, 270)
+    corpus, tokenizer = (
+        Corpus("a.txt", sample_bytes=600, **own_seed),
+        bpe_nb.train(TEXT, 270, special_tokens=["<e>"]),
+    )
     drawn = list(corpus)
     assert drawn != list(Corpus("a.txt", sample_bytes=600, seed=2))
     tokenizer.encode_file(corpus, "a.npy", dropout=0.1, seed=2)

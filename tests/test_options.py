@@ -22,10 +22,10 @@ import bpe_nb
 from bpe_nb import Corpus, Tokenizer, classic, display, plots
 from bpe_nb._cli.main import cli
 
-WORDS = ["low", "lower", "lowest", "newer", "newest", "wide", "widest", "é", "1234", "<s>", "x.y", "\n"]
+WORDS = ["low", "lower", "lowest", "newer", "newest", "wide", "widest", "é", "1234", "<p>", "x.y", "\n"]
 TEXT = " ".join(random.Random(0).choices(WORDS, k=150)) + " zq jk"
 OTHER = " ".join(random.Random(1).choices(["abba", "cab", "cd", "dab"], k=99)) + " uv wx"
-T = bpe_nb.train(TEXT, 280, special_tokens=["<s>"], engine="plain")
+T = bpe_nb.train(TEXT, 280, pattern="gpt2", special_tokens=["<s>"], engine="plain")
 FRAMED = Tokenizer._of(with_steps(T._model, template=(("<s>",), ())))
 CLASSIC, CODES, CURVE = (
     classic.train(TEXT, 9),
@@ -43,6 +43,7 @@ def files(scratch, monkeypatch):
     for name, data in {
         "a.txt": TEXT.encode(),
         "b.txt": OTHER.encode(),
+        "marked.txt": b"low<s>",
         "crlf.txt": TEXT.replace(" ", "\r\n\r\n").encode(),
         "latin.txt": TEXT.encode("latin-1"),
         "rows.jsonl": rows.encode(),
@@ -103,10 +104,11 @@ CASES = {
     "max_words": Case(3),
     "dropout": Case(0.5),
     "template": Case(True, model="framed.json"),
-    "ordinary": Case(True),
+    "ordinary": Case(False, quiet_alone=True, source="marked.txt"),
     "numpy": Case(True),
     "dtype": Case("uint32"),
     "end_of_document": Case("<s>"),
+    "no_end_of_document": Case(True, quiet_alone=True, source="rows.jsonl"),
     "start_of_document": Case("<s>"),
     "validation": Case(0.5, separator=" "),
     "skip_special": Case(True),
@@ -116,7 +118,7 @@ CASES = {
     "add_bos_token": Case(True, bos_token="<s>"),
     "add_eos_token": Case(True, eos_token="<s>"),
     "weights": Case({"a": 1, "b": 9}, source={"a": "a.txt", "b": "b.txt"}),
-    "fair_on": Case({"a": "low", "b": OTHER}, source={"a": "a.txt", "b": "b.txt"}),
+    "fair_on": Case({"a": "so low", "b": OTHER}, source={"a": "a.txt", "b": "b.txt"}),
     "shard_bytes": Case(200),
     "suffix": Case(".npy"),
     "unit": Case("byte"),
@@ -169,6 +171,10 @@ def texts(source, alone=TEXT, form=str):
     return form(alone) if isinstance(source, str) else {"a": form(TEXT), "b": form(OTHER)}
 
 
+def marked(source):
+    return "<s>a" if source == "marked.txt" else TEXT
+
+
 def an_id(source):
     "The id of the special token, or else the first that is not in the vocabulary."
     return [280 if source == "new_id.txt" else 279]
@@ -201,9 +207,9 @@ FUNCTIONS = {
     "Corpus": (lambda s, m, **o: list(Corpus(s, **o)), {}),
     "Corpus.from_documents": (lambda s, m, **o: list(Corpus.from_documents(TEXT + "\r", **o)), {}),
     "Tokenizer": (lambda s, m, **o: Tokenizer(T.vocab, T.merges, **o), {}),
-    "Tokenizer.encode": (lambda s, m, **o: load(m).encode(TEXT, **o), SEEDING_DROPOUT),
+    "Tokenizer.encode": (lambda s, m, **o: load(m).encode(marked(s), **o), SEEDING_DROPOUT),
     "Tokenizer.encode_ordinary": (lambda s, m, **o: load(m).encode_ordinary(TEXT, **o), SEEDING_DROPOUT),
-    "Tokenizer.encode_batch": (lambda s, m, **o: repr(load(m).encode_batch([TEXT], **o)), {}),
+    "Tokenizer.encode_batch": (lambda s, m, **o: repr(load(m).encode_batch([marked(s)], **o)), {}),
     "Tokenizer.encode_file": (lambda s, m, **o: written(lambda out: load(m).encode_file(s, out, **o)), {}),
     "Tokenizer.encode_files": (lambda s, m, **o: written(lambda out: load(m).encode_files(s, out, **o)), {}),
     "Tokenizer.decode_file": (
@@ -212,15 +218,15 @@ FUNCTIONS = {
     ),
     "Tokenizer.to_transformers": (lambda s, m, **o: type(T.to_transformers(**o)), {}),
     "Tokenizer.export": (lambda s, m, **o: written(lambda out: T.export(out, "huggingface", **o)), {}),
-    "Tokenizer.count": (lambda s, m, **o: load(m).count(TEXT, **o), {}),
-    "Tokenizer.encode_iterable": (lambda s, m, **o: list(T.encode_iterable(TEXT, **o)), {}),
+    "Tokenizer.count": (lambda s, m, **o: load(m).count(marked(s), **o), {}),
+    "Tokenizer.encode_iterable": (lambda s, m, **o: list(T.encode_iterable(marked(s), **o)), {}),
     "Tokenizer.cut": (lambda s, m, **o: T.cut("<s>a", 1, **o), {"keep": Case("end")}),
     "Tokenizer.chunks": (lambda s, m, **o: T.chunks("<s>a", 1, **o), {}),
     "Tokenizer.decode": (lambda s, m, **o: T.decode(an_id(s), **o), {}),
     "Tokenizer.decode_bytes": (lambda s, m, **o: T.decode_bytes(an_id(s), **o), {}),
     "Tokenizer.decoder": (lambda s, m, **o: T.decoder(**o).feed(an_id(s)), {}),
     "StreamDecoder": (lambda s, m, **o: bpe_nb.StreamDecoder(T, **o).feed(an_id(s)), {}),
-    "Tokenizer.offsets": (lambda s, m, **o: T.offsets(TEXT, **o), {}),
+    "Tokenizer.offsets": (lambda s, m, **o: T.offsets(marked(s), **o), {}),
     "Tokenizer.pruned": (
         lambda s, m, **o: T.pruned(**{"texts": TEXT, "vocab_size": 270} | o),
         {"texts": Case("widest 1234 x.y"), "vocab_size": Case(265)},
@@ -264,7 +270,7 @@ def options_of(function):
 
 def public_options():
     for module in (bpe_nb, classic, display, plots):
-        for name in sorted(set(module.__all__) - {"Model"}):  # That is another name for `ClassicModel`.
+        for name in sorted(module.__all__):
             thing, path = getattr(module, name), f"{module.__name__}.{name}".removeprefix("bpe_nb.")
             members = [each for each in dir(thing) if each[0] != "_"] if inspect.isclass(thing) else []
             for label, found in [
@@ -293,7 +299,7 @@ class Refusal(str):
 @pytest.mark.parametrize("name, option", list(public_options()))
 def test_an_option_of_a_function(name, option, capsys):
     call, own = FUNCTIONS[name]
-    T.encode_file("a.txt", "ids.bin")
+    T.encode_file("a.txt", "ids.bin", end_of_document="<s>")
     plain, usual = outcome(call)
     assert not isinstance(plain, Refusal)
     if option in NEVER_CHANGE_THE_RESULT:
@@ -312,8 +318,7 @@ def test_an_option_of_a_function(name, option, capsys):
     else:
         case = own.get(option) or CASES[option]
         result, said = outcome(call, **case.needs, **{option: case.value})
-        unused = any(f"`{option}` has no effect" in message for message in said)
-        assert result != outcome(call, **case.needs)[0] or (unused and name == "Corpus.from_documents")
+        assert result != outcome(call, **case.needs)[0]
         assert not isinstance(result, Refusal) or name in ("train_counts", "Tokenizer.decode_file")
         result, said = outcome(call, **{option: case.value})
         assert result != plain or any(option in message for message in said - usual) or case.quiet_alone
@@ -362,6 +367,10 @@ LINES = {
 }
 FLAGS = {
     "--special": Case("x.y"),
+    **{f"{name} --special": Case("x.y", no_ordinary=True) for name in ("encode", "tokens")},
+    "curve --weights": Case("a=1,b=9", source="a=a.txt b=b.txt", held_out="a=a.txt' --held-out 'b=b.txt"),
+    "curve --sample-bytes": Case(500, held_out="b.txt"),
+    "curve --seed": Case(3, sample_bytes=500, held_out="b.txt"),
     "decode --special": Case("x.y", source="new_id.txt"),
     "--pattern": Case(r"\w+", model="ranks"),
     "--vocab-size": Case(266),
@@ -370,6 +379,7 @@ FLAGS = {
     "--validation": Case(0.5, separator=" ", output="out/tokens"),
     "--skip-special": Case(True, quiet_alone=True, source="special_id.txt"),
     "--per-file": Case(True),
+    "encode --ordinary": Case(True, quiet_alone=True, source="marked.txt"),
     "--rename": Case("<s>' '<t>"),
     "decode --subfolder": Case("inner", model="outer", source="merged_id.txt"),
     "--keep": Case(T.decode([278])),
@@ -456,6 +466,8 @@ def test_a_flag_of_a_command(command, monkeypatch, name, flag):
         assert f"{flag} has no effect" in run(missing_bytes="drop")[1]
     elif option == "scheduler":  # The cluster's own tests give it an address.
         assert isinstance(run(scheduler="no://where", output="out/tokens")[0], Refusal)
+    elif (name, flag) == ("tokens", "--ordinary"):  # That is its default.
+        assert run("marked.txt", ordinary=True) == run("marked.txt") != run("marked.txt", no_ordinary=True)
     else:
         case = FLAGS.get(f"{name} {flag}") or FLAGS.get(flag) or CASES[option]
         result, said = run(**case.needs, **{option: case.value})
@@ -470,8 +482,8 @@ def test_a_flag_of_a_command(command, monkeypatch, name, flag):
 @pytest.mark.parametrize(
     "line, flag",
     [
-        ("inspect m.json low --limit 3", "--limit"),
-        ("inspect m.json low --encoding latin-1", "--encoding"),
+        ("inspect m.json --text low --limit 3", "--limit"),
+        ("inspect m.json --text low --encoding latin-1", "--encoding"),
         ("extend m.json --special '<pad>' -o x --min-frequency 3", "--min-frequency"),
         ("extend m.json --special '<pad>' -o x --field body", "--field"),
     ],

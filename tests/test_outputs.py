@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX s
 
 TEXT = "low lower newest widest\n" * 20
 PROGRAM = [sys.executable, "-c", "import sys; from bpe_nb._cli.main import main; sys.exit(main())"]
-TOKENIZER = bpe_nb.train(TEXT, 266, special_tokens=["<s>"], engine="plain")
+TOKENIZER = bpe_nb.train(TEXT, 266, pattern="gpt2", special_tokens=["<s>"], engine="plain")
 
 
 @pytest.fixture(autouse=True)
@@ -199,9 +199,9 @@ def test_settings_that_are_kept_do_not_change_the_ids():
     Path("hf/tokenizer_config.json").write_text(json.dumps(CONFIG))
     (smaller := TOKENIZER.truncated(260)).export("hf", "huggingface")
     theirs = AutoTokenizer.from_pretrained("hf")
-    assert theirs.encode(TEXT + "<s>") == smaller.encode(TEXT + "<s>")
+    assert theirs.encode(TEXT + "<s>") == smaller.encode(TEXT + "<s>", ordinary=False)
     assert (theirs.eos_token_id, theirs.chat_template, len(theirs)) == (259, CONFIG["chat_template"], 260)
-    with pytest.warns(UserWarning, match="no longer lists"), pytest.warns(UserWarning, match="will add"):
+    with pytest.raises(ValueError, match="'<s>', which this tokenizer lacks"):
         bpe_nb.train(TEXT, 262).export("hf", "huggingface")
 
 
@@ -216,12 +216,15 @@ def test_a_published_folder_keeps_its_chat_template(command):
     )
     assert command("convert hf --format huggingface -o hf") == (b"", "")
     new = json.loads(Path("hf/tokenizer_config.json").read_bytes())
-    assert {key for key, value in json.loads(old).items() if new[key] != value} == {"tokenizer_class"}
+    assert {key for key, value in json.loads(old).items() if new.get(key) != value} == {
+        "tokenizer_class",
+        "vocab_size",
+    }
 
 
 def test_settings_that_cannot_be_read_stop_an_export():
     Path("hf/tokenizer_config.json").write_text('{"chat_template": "precious",}')
     before = everything()
-    with pytest.raises(ValueError, match="would lose its settings"):
+    with pytest.raises(ValueError, match=r"cannot take this export.*tokenizer_config\.json"):
         TOKENIZER.truncated(260).export("hf", "huggingface")
     assert everything() == before

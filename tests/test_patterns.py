@@ -185,6 +185,6 @@ def test_many_special_tokens_are_found_alike_on_both_engines():
     special = {"".join(rng.choices("<>|abcdé", k=rng.randint(3, 9))) for _ in range(3000)}
     tokenizer, text = bpe_nb.train("", 256, engine="plain").extended(special_tokens=special), "<>|abcdé"
     text = "".join(rng.choices(text, k=20_000))
-    ids = bpe_nb.load(tokenizer, engine="compiled").encode(text)
-    assert ids == tokenizer.encode(text)
+    ids = bpe_nb.load(tokenizer, engine="compiled").encode(text, ordinary=False)
+    assert ids == tokenizer.encode(text, ordinary=False)
     assert sum(i > 255 for i in ids) > 1000

@@ -29,14 +29,16 @@ def decoder(tokenizer):
 
 def made():
     "An object of every public class that can be pickled. Paths are relative to `DATA`."
-    tokenizer = bpe_nb.train(TEXT, 266, special_tokens=["<s>"])
+    tokenizer = bpe_nb.train(TEXT, 266, pattern="gpt2", special_tokens=["<s>"])
     return {
         "Tokenizer": tokenizer,
-        "Tokenizer-superwords": bpe_nb.train(TEXT, 270, superwords_from=262, engine="plain"),
+        "Tokenizer-superwords": bpe_nb.train(TEXT, 270, pattern="gpt2", superwords_from=262, engine="plain"),
         "Tokenizer-loaded": bpe_nb.load("model-v1-every-field.json"),
         "Corpus": bpe_nb.Corpus("pickles_1/rows.jsonl", field="body", normalize_newlines=True),
         "Corpus-documents": bpe_nb.Corpus.from_documents([TEXT], separator=" ", sample_bytes=20, seed=1),
-        "WordCounts": bpe_nb.count_files(bpe_nb.Corpus.from_documents(TEXT), special_tokens=["<s>"]),
+        "WordCounts": bpe_nb.count_files(
+            bpe_nb.Corpus.from_documents(TEXT), pattern="gpt2", special_tokens=["<s>"]
+        ),
         "TokenFiles": bpe_nb.TokenFiles("shards_version_1_bin"),
         "CompressionCurve": bpe_nb.compression_curve(tokenizer, TEXT),
         "Comparison": bpe_nb.compare({"a": tokenizer}, TEXT, parallel={"en": TEXT}),
@@ -53,7 +55,7 @@ USES = {
     "Tokenizer": lambda it: (
         it,
         it.merges,
-        it.encode(SPELLABLE),
+        it.encode(SPELLABLE, ordinary=False),
         it.encode("ab ab", dropout=0.5, seed=1),
         it.decode([1]),
     ),
@@ -84,12 +86,14 @@ def test_a_released_pickle_opens_and_can_be_pickled_again(path, monkeypatch):
         assert use(path.stem, thing) == use(path.stem, again) == use(path.stem, fresh)
 
 
-def test_every_public_class_has_a_pickle(monkeypatch):
+def test_every_public_class_is_pickled_here(monkeypatch):
     monkeypatch.chdir(DATA)
     modules = (bpe_nb, classic, display, plots)
     public = [getattr(each, name) for each in modules for name in each.__all__]
-    stored = [made()[path.stem] for path in DATA.glob("pickles_*/*.pickle")]
-    assert set(filter(inspect.isclass, public)) <= {*map(type, stored), type(made()["Comparison"]["a"])}
+    assert set(filter(inspect.isclass, public)) <= {
+        *map(type, made().values()),
+        type(made()["Comparison"]["a"]),
+    }
 
 
 class PublicOnly(pickle.Unpickler):
@@ -100,11 +104,12 @@ class PublicOnly(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in DATA.glob("pickles_*/*.pickle")))
+@pytest.mark.parametrize("name", USES)
 def test_a_new_pickle_names_only_what_is_public(name, monkeypatch):
     monkeypatch.chdir(DATA)
     use(name, thing := made()[name])
-    assert type(PublicOnly(io.BytesIO(pickle.dumps(thing))).load()) is type(thing)
+    again = PublicOnly(io.BytesIO(pickle.dumps(thing))).load()
+    assert type(again) is type(thing) and use(name, again) == use(name, thing)
 
 
 @pytest.mark.parametrize("name", ["vocab", "merges", "special_tokens"])
@@ -118,7 +123,8 @@ if __name__ == "__main__":
     os.chdir(DATA)
     objects = made()
     objects["TokenFiles"].folder = Path("shards_version_1_bin")
-    objects["Corpus"]._sources = tuple(each._replace(path=each.name) for each in objects["Corpus"]._sources)
+    for name in ("Corpus", "Corpus-documents", "Picture", "StreamDecoder"):  # No promise covers these.
+        del objects[name]
     for name, thing in objects.items():
         new = pickle.dumps(thing)
         use(name, thing)

@@ -52,7 +52,8 @@ def tokenizer(request):
 def test_the_replay_ends_at_the_encoding(tokenizer, text):
     page = BeautifulSoup(display.replay(tokenizer, text).html, "html.parser")
     last_row = [code["title"] for code in page("tr")[-1]("code")]
-    assert last_row == [f"id {token_id}" for token_id in tokenizer.encode(text)]
+    options = {"ordinary": False} if isinstance(tokenizer, bpe_nb.Tokenizer) else {}
+    assert last_row == [f"id {token_id}" for token_id in tokenizer.encode(text, **options)]
     step = int(page.input["max"])
     shown = [
         span["data-text"] for span in page.select(".bpe-slider div>span") if int(span["data-until"]) > step

@@ -73,12 +73,14 @@ def test_random_pipelines(base, engine):
         samples = [random_text(rng) for _ in range(40)]
         for text in samples:
             if (ids := their_ids(theirs, text)) is not None:
-                assert ours.encode(text) == ids == again.encode(text).ids, (seed, text)
+                assert ours.encode(text, ordinary=False) == ids == again.encode(text).ids, (seed, text)
 
         data = "".join(samples).encode()
         stream = ((data[at : at + 1], at + 1 == len(data)) for at in range(len(data)))
         parts = [block.data for block in blocks(stream, model.splitter, 1)]
-        assert [id_ for part in parts for id_ in ours.encode(part)] == ours.encode(data), seed
+        assert [id_ for part in parts for id_ in ours.encode(part, ordinary=False)] == ours.encode(
+            data, ordinary=False
+        ), seed
 
 
 def test_offsets_and_budgets_under_random_pipelines(base):
@@ -86,8 +88,8 @@ def test_offsets_and_budgets_under_random_pipelines(base):
         rng = random.Random(seed)
         model = read_huggingface(json.loads(random_pipeline(base, rng).to_str()))
         ours, text = bpe_nb.Tokenizer._of(model, "plain"), random_text(rng, most=60)
-        spans, covered = ours.offsets(text), set()
-        for id_, (start, end) in zip(ours.encode(text), spans, strict=True):
+        spans, covered = ours.offsets(text, ordinary=False), set()
+        for id_, (start, end) in zip(ours.encode(text, ordinary=False), spans, strict=True):
             covered.update(range(start, end))
             token, source = ours.token(id_).strip(), text[start:end]
             forms = [unicodedata.normalize(form, source) for form in (model.normalizer.form or "NFC", "NFD")]
@@ -95,9 +97,9 @@ def test_offsets_and_budgets_under_random_pipelines(base):
             assert any(each in form.encode() for each in spelled for form in (source, *forms)), (seed, id_)
         assert covered == set(range(len(text))), seed
         for budget in (11, 20):
-            chunks = ours.chunks(text, budget)
+            chunks = ours.chunks(text, budget, ordinary=False)
             assert "".join(chunks) == text
-            assert all(0 < ours.count(chunk) <= budget for chunk in chunks), seed
+            assert all(0 < ours.count(chunk, ordinary=False) <= budget for chunk in chunks), seed
 
 
 ATOMS = [

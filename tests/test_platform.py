@@ -39,7 +39,7 @@ def test_both_engines_train_encode_and_write_the_same_shards(corpus, options):
         for _ in range(2):  # The second run finds the folder finished.
             files = tokenizer.encode_files(corpus, engine, shard_bytes=4000, validation=0.2, workers=2)
         stored = [*files, *files.validation]
-        assert sorted(tokenizer.decode(ids) for ids in stored) == sorted(DOCUMENTS)
+        assert sorted(tokenizer.decode(ids[:-1]) for ids in stored) == sorted(DOCUMENTS)
         assert tokenizer.decode(tokenizer.encode(TEXT * 40)) == TEXT * 40
         found.append([path.read_bytes() for path in [Path("model.json"), *files.paths]])
     assert found[0] == found[1]

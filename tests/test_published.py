@@ -3,6 +3,7 @@
 import base64
 import random
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -23,6 +24,7 @@ from published import (
 from tiktoken_ext import openai_public
 
 import bpe_nb
+from bpe_nb._formats.class_defaults import full_settings
 from bpe_nb._formats.loading import load_model
 from bpe_nb._text.documents import blocks
 from bpe_nb._text.patterns import PATTERNS
@@ -45,17 +47,17 @@ def check_every_route(model, encode, tmp_path):
     expected, whole = [encode(text) for text in samples], "".join(samples[-300:])
     for engine in ("plain", "compiled"):
         tokenizer = Tokenizer._of(model, engine)
-        assert_same_ids(samples, map(tokenizer.encode, samples), expected)
+        assert_same_ids(samples, map(partial(tokenizer.encode, ordinary=False), samples), expected)
         cuts = sorted({0, len(whole), *rng.sample(range(len(whole)), 500)})
         stream = (whole[start:end] for start, end in pairwise(cuts))
-        assert list(tokenizer.encode_iterable(stream)) == encode(whole)
-    assert_same_ids(samples, tokenizer.encode_batch(samples), expected)
+        assert list(tokenizer.encode_iterable(stream, ordinary=False)) == encode(whole)
+    assert_same_ids(samples, tokenizer.encode_batch(samples, ordinary=False), expected)
 
     data = whole.encode()  # now in blocks so small that nearly every safe place is cut
     small = blocks(
         ((data[at : at + 7], at + 7 >= len(data)) for at in range(0, len(data), 7)), model.splitter, 16
     )
-    assert [id_ for block in small for id_ in tokenizer.encode(block.data)] == encode(whole)
+    assert [id_ for block in small for id_ in tokenizer.encode(block.data, ordinary=False)] == encode(whole)
 
     tokenizer.save(tmp_path / "model.json")
     assert load_model(tmp_path / "model.json") == model
@@ -75,11 +77,11 @@ def test_hub_model(name, tmp_path):
         model, lambda text: theirs.encode(text, add_special_tokens=False).ids, tmp_path
     )
     for text, ids in zip(samples[:200], expected):
-        assert ours.encode(text, template=True) == theirs.encode(text).ids
+        assert ours.encode(text, template=True, ordinary=False) == theirs.encode(text).ids
         assert ours.decode(ids) == theirs.decode(ids, skip_special_tokens=False)
 
     ours.export(tmp_path / "again", "huggingface")
-    assert load_model(tmp_path / "again") == model
+    assert load_model(tmp_path / "again") == replace(model, settings=full_settings(model, "testing"))
     again = tokenizers.Tokenizer.from_file(str(tmp_path / "again" / "tokenizer.json"))
     with_template = [theirs.encode(text).ids for text in samples]
     assert_same_ids(samples, (again.encode(text).ids for text in samples), with_template)
@@ -94,7 +96,9 @@ def test_hub_model_as_saved_by_tokenizers_1(name, tmp_path):
     theirs = tokenizers_1_ids(hub_file(name), samples, copy=tmp_path / "tokenizer.json")
     assert '"2.0"' in (tmp_path / "tokenizer.json").read_text("utf-8")
     assert replace(load_model(tmp_path), settings={}) == replace(model, settings={})
-    assert_same_ids(samples, map(Tokenizer._of(model, "plain").encode, samples), theirs)
+    assert_same_ids(
+        samples, map(partial(Tokenizer._of(model, "plain").encode, ordinary=False), samples), theirs
+    )
 
 
 LANDMARKS = {

@@ -63,9 +63,9 @@ def test_options_and_the_files_beside_it_are_part_of_the_key(folder):
 
 
 def test_warnings_are_given_again(folder):
-    (folder / "tokenizer_config.json").write_text(json.dumps({"do_lower_case": True}))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"add_bos_token": True}))
     for cached in (False, True):
-        with pytest.warns(UserWarning, match="do_lower_case") as heard:
+        with pytest.warns(UserWarning, match="add_bos_token") as heard:
             assert is_from_the_cache(bpe_nb.load(folder)) == cached
         assert [warning.filename for warning in heard] == [__file__]
 

@@ -25,14 +25,17 @@ from seen_by_transformers import seen
 
 import bpe_nb
 from bpe_nb import Tokenizer, samples
-from bpe_nb._formats import native, objects
+from bpe_nb._formats import objects
+from bpe_nb._formats.fingerprints import fingerprint
 from bpe_nb._text.patterns import PATTERNS
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = (
     "{% for m in messages %}{{ '<|pad|>' + m['role'] + ' quoth: ' + m['content'] + eos_token }}{% endfor %}"
 )
-OURS = bpe_nb.train(samples.prose()[:9000] + " quoth" * 9, 600, special_tokens=["<|endoftext|>", "<|pad|>"])
+OURS = bpe_nb.train(
+    samples.prose()[:9000] + " quoth" * 9, 600, pattern="gpt2", special_tokens=["<|endoftext|>", "<|pad|>"]
+)
 
 
 def seen_by(version, folders):
@@ -72,7 +75,7 @@ def test_every_hub_model_and_our_own_in_transformers_4_and_5(tmp_path):
             assert after == before | {"size": before["size"] + 2}, (version, name)
         assert (ours["eos"], ours["pad"], ours["length"]) == ("<|endoftext|>", "<|pad|>", 99)
         assert ours["chat"] == "<|pad|>user quoth: Hi<|endoftext|>" and "token_type_ids" not in ours["inputs"]
-        assert pair["marks"] == OURS.encode(" a <|pad|> a <tool>") and pair["size"] == OURS.vocab_size
+        assert pair["marks"] == OURS.encode(" a <|pad|> a <tool>", ordinary=False) and pair["size"] == OURS.vocab_size
         assert gaps["size"] == 701 and gaps["marks"][-1] == 700
         assert mistral["single"]["input_ids"] == pieces.encode("Hello  world, it's naïve!\n", template=True)
         assert (mistral["bos"], mistral["eos"]) == ("<s>", "</s>")
@@ -104,14 +107,17 @@ def test_the_files_beside_a_tokenizer_are_read(folder, file, changes):
 
     edit(folder / file, **changes)
     text, theirs = "the <tool> is<|pad|>", AutoTokenizer.from_pretrained(folder)
-    assert bpe_nb.load(folder).encode(text) == theirs.encode(text) != OURS.encode(text)
-    assert bpe_nb.load(theirs).encode(text) == theirs.encode(text)
+    assert (
+        bpe_nb.load(folder).encode(text, ordinary=False)
+        == theirs.encode(text)
+        != OURS.encode(text, ordinary=False)
+    )
+    assert bpe_nb.load(theirs).encode(text, ordinary=False) == theirs.encode(text)
 
 
-@pytest.mark.parametrize("key", ["split_special_tokens", "auto_map", "do_lower_case", "add_bos_token"])
-def test_a_setting_that_we_do_not_follow_is_named(folder, key):
-    edit(folder / "tokenizer_config.json", **{key: True})
-    with pytest.warns(UserWarning, match=key):
+def test_a_key_on_which_the_versions_of_transformers_disagree_is_named(folder):
+    edit(folder / "tokenizer_config.json", add_bos_token=True)
+    with pytest.warns(UserWarning, match="add_bos_token"):
         bpe_nb.load(folder)
 
 
@@ -138,10 +144,8 @@ def test_roles_are_checked_renamed_and_kept_by_pruning(folder):
     assert [small.count(text) for text in (" quoth", " the", " class")] == [1, 1, 1]
     assert OURS.pruned("zzz", 300).count(" class") > 1
     renamed = loaded.renamed({"<|endoftext|>": "<eos>"})
-    assert renamed.encode("a<eos>") == loaded.encode("a<|endoftext|>")
+    assert renamed.encode("a<eos>", ordinary=False) == loaded.encode("a<|endoftext|>", ordinary=False)
     assert renamed._model.settings["eos_token"] == "<eos>" and "<|endoftext|>" not in renamed.special_tokens
-    with pytest.warns(UserWarning, match="chat template still writes"):
-        loaded.renamed({"<|pad|>": "<pad>"})
     for names in ({"the": "<a>"}, {"<|pad|>": "<|endoftext|>"}, {"<|pad|>": " the"}, {"<|pad|>": ""}):
         with pytest.raises(ValueError):
             loaded.renamed(names)
@@ -195,7 +199,10 @@ def test_tekken():
     assert_same_ids(
         texts, map(ours.encode_ordinary, texts), ([i + 1000 for i in theirs.encode(text)] for text in texts)
     )
-    assert (ours.vocab_size, ours.encode("[INST]<SPECIAL_999>", template=True)) == (131_072, [1, 3, 999])
+    assert (ours.vocab_size, ours.encode("[INST]<SPECIAL_999>", template=True, ordinary=False)) == (
+        131_072,
+        [1, 3, 999],
+    )
 
 
 @pytest.fixture
@@ -212,15 +219,20 @@ def test_tiktokens_names_and_two_names_for_one_id(harmony, scratch):
     ours, text = bpe_nb.load("o200k_harmony"), "the<|endofprompt|><|reserved_200018|> end<|start|>"
     assert ours == bpe_nb.load(harmony) == bpe_nb.load("gpt-oss-20b") != bpe_nb.load("gpt-4o")
     assert (
-        ours.encode(text)
+        ours.encode(text, ordinary=False)
         == harmony.encode(text, allowed_special="all")
         == ours.to_tiktoken().encode(text, allowed_special="all")
     )
-    assert ours.decode([200018]) == "<|endofprompt|>" and ours.offsets(text)[-1] == (len(text) - 9, len(text))
+    assert ours.decode([200018]) == "<|endofprompt|>" and ours.offsets(text, ordinary=False)[-1] == (
+        len(text) - 9,
+        len(text),
+    )
     ours.save("model.json")
-    assert bpe_nb.load("model.json") == ours and ours.truncated(1500).count(text) > 3
-    with pytest.warns(UserWarning, match="reserved_200018"):
+    assert bpe_nb.load("model.json") == ours and ours.truncated(1500).count(text, ordinary=False) > 3
+    with pytest.raises(ValueError, match=r"reserved_200018.*special_tokens"):
         ours.export("exported", "huggingface")
+    bpe_nb.load(ours, special_tokens={"<|endofprompt|>": 200018}).export("exported", "huggingface")
+    assert bpe_nb.load("exported").encode("<|endofprompt|>", ordinary=False) == [200018]
 
 
 def test_an_openai_name_is_loaded_from_the_cache_the_second_time(monkeypatch, tmp_path):
@@ -265,11 +277,11 @@ def test_a_list_of_patterns_is_trained_saved_counted_and_exported(scratch, comma
 
 
 def test_shards_made_before_settings_were_kept_are_still_this_models(folder, scratch, recwarn):
-    OURS.encode_files(bpe_nb.Corpus.from_documents("the text"), "tokens")
+    OURS.encode_files(bpe_nb.Corpus.from_documents("the text"), "tokens", end_of_document=None)
     OURS.export(folder, "huggingface", eos_token="<|pad|>")
     loaded = bpe_nb.load(folder)
-    assert native.fingerprint(loaded._model) != native.fingerprint(OURS._model)
-    loaded.encode_files(bpe_nb.Corpus.from_documents("the text"), "tokens")
+    assert fingerprint(loaded._model) != fingerprint(OURS._model)
+    loaded.encode_files(bpe_nb.Corpus.from_documents("the text"), "tokens", end_of_document=None)
     assert loaded.decode_file("tokens", "back.txt") == 8 and not recwarn
 
 

@@ -85,9 +85,12 @@ def test_unseen_bytes_survive(engine):
 def test_training_stops_at_the_first_size_that_reaches_the_ratio(engine, ratio):
     text = samples.prose()[:20_000].replace("\n\n", "<s>")
     tokenizer = bpe_nb.train(text, 5000, special_tokens=["<s>"], target_ratio=ratio, engine=engine)
-    assert len(text.encode()) / tokenizer.count(text) >= ratio
+    assert len(text.encode()) / tokenizer.count(text, ordinary=False) >= ratio
     if tokenizer.merges:
-        assert len(text.encode()) / tokenizer.truncated(tokenizer.vocab_size - 1).count(text) < ratio
+        assert (
+            len(text.encode()) / tokenizer.truncated(tokenizer.vocab_size - 1).count(text, ordinary=False)
+            < ratio
+        )
 
 
 def peak_of(job):
@@ -119,7 +122,9 @@ def test_a_stream_keeps_up_with_its_input(pattern, line):
 
 def test_a_stream_under_any_regex_is_cut_at_special_tokens():
     lines = iter(["x" * 5000 + "<s>" + "x" * 5000] * 100)
-    assert 256 in islice(Tokenizer(BYTES, [], ["<s>"], pattern=r"(?<=x)y").encode_iterable(lines), 6000)
+    assert 256 in islice(
+        Tokenizer(BYTES, [], ["<s>"], pattern=r"(?<=x)y").encode_iterable(lines, ordinary=False), 6000
+    )
     assert len(list(lines)) > 95
 
 
@@ -162,8 +167,8 @@ def test_a_million_spaces(engine, pattern):
 
 def test_the_leftmost_special_token_wins_then_the_longest(engine):
     tokenizer = Tokenizer(BYTES, [], ["##", "###", "a#"], engine=engine)
-    assert tokenizer.encode("###") == [257]
-    assert tokenizer.encode("a###") == [258, 256]
+    assert tokenizer.encode("###", ordinary=False) == [257]
+    assert tokenizer.encode("a###", ordinary=False) == [258, 256]
     assert tokenizer.encode_ordinary("###") == tokenizer.encode_batch(["###"], ordinary=True)[0] == [35] * 3
 
 
@@ -193,7 +198,11 @@ def test_a_missing_byte_is_named(engine):
 @given(st.binary(max_size=300) | strings.map(lambda text: text.encode(errors="surrogatepass")), patterns)
 def test_any_bytes_round_trip(engine, data, pattern):
     tokenizer = trained(pattern, engine)
-    for ids in (tokenizer.encode(data), tokenizer.encode_ordinary(data), tokenizer.encode(data, dropout=0.5)):
+    for ids in (
+        tokenizer.encode(data, ordinary=False),
+        tokenizer.encode_ordinary(data),
+        tokenizer.encode(data, dropout=0.5, ordinary=False),
+    ):
         assert tokenizer.decode_bytes(ids) == data
         assert tokenizer.decode(np.array(ids * 3, np.uint16)) == (data * 3).decode(errors="replace")
 
@@ -204,14 +213,14 @@ def test_every_entry_point_gives_one_answer(engine, text, pattern, cuts):
         trained(pattern, engine),
         text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode(),
     )
-    expected = trained(pattern, "plain").encode(data)
-    assert tokenizer.encode(text) == expected
-    assert tokenizer.count(text) == len(expected)
-    assert tokenizer.encode_batch([text, "", data]) == [expected, [], expected]
-    assert [ids.tolist() for ids in tokenizer.encode_batch([text], numpy=True)] == [expected]
+    expected = trained(pattern, "plain").encode(data, ordinary=False)
+    assert tokenizer.encode(text, ordinary=False) == expected
+    assert tokenizer.count(text, ordinary=False) == len(expected)
+    assert tokenizer.encode_batch([text, "", data], ordinary=False) == [expected, [], expected]
+    assert [ids.tolist() for ids in tokenizer.encode_batch([text], numpy=True, ordinary=False)] == [expected]
     for whole in (text, data):
         parts = [whole[start:stop] for start, stop in pairwise([0, *sorted(cuts), None])]
-        assert list(tokenizer.encode_iterable(parts)) == expected
+        assert list(tokenizer.encode_iterable(parts, ordinary=False)) == expected
 
 
 def test_a_lone_surrogate_trains_as_a_replacement_character(engine):
@@ -264,7 +273,11 @@ def test_a_tokenizer_is_a_value(engine):
             change()
     tokenizer.encode("ab").clear()
     for twin in (pickle.loads(pickle.dumps(tokenizer)), copy.deepcopy(tokenizer)):
-        assert (twin, hash(twin), twin.encode("ab<s>")) == (tokenizer, hash(tokenizer), [256, 257])
+        assert (twin, hash(twin), twin.encode("ab<s>", ordinary=False)) == (
+            tokenizer,
+            hash(tokenizer),
+            [256, 257],
+        )
 
 
 def test_threads_share_a_tokenizer(engine):
@@ -272,7 +285,9 @@ def test_threads_share_a_tokenizer(engine):
     parts = [samples.prose()[i : i + 3000] for i in range(0, 90_000, 1000)]
     with ThreadPoolExecutor(6) as pool:
         found = list(pool.map(tokenizer.encode, parts))
-    assert found == Tokenizer(tokenizer.vocab, tokenizer.merges, engine="plain").encode_batch(parts)
+    assert found == Tokenizer(
+        tokenizer.vocab, tokenizer.merges, pattern="o200k", engine="plain"
+    ).encode_batch(parts)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -319,4 +334,6 @@ def test_special_tokens_are_found_in_long_text(engine):
     tokenizer = Tokenizer(BYTES, [], ["<|a|>", "<|a|><|"], engine=engine)
     text = ("." * 20_000).join(["<|a|>", "<|a|><|a|>", "<|<|a|>", "<|a|"])
     expected = [[256], [257, *b"a|>"], [*b"<|", 256], [*b"<|a|"]]
-    assert [i for i in tokenizer.encode(text) if i != ord(".")] == [i for ids in expected for i in ids]
+    assert [i for i in tokenizer.encode(text, ordinary=False) if i != ord(".")] == [
+        i for ids in expected for i in ids
+    ]

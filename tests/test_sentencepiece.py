@@ -4,7 +4,7 @@ import io
 import json
 import pickle
 import random
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -82,7 +82,8 @@ def in_sentencepiece(tokenizer, folder):
 
 def assert_streams(tokenizer, text, expected):
     cuts = sorted({0, len(text), *random.Random(0).sample(range(len(text)), min(len(text), 400))})
-    assert list(tokenizer.encode_iterable(text[start:end] for start, end in pairwise(cuts))) == expected
+    parts = (text[start:end] for start, end in pairwise(cuts))
+    assert list(tokenizer.encode_iterable(parts, ordinary=False)) == expected
 
 
 def assert_same_as(theirs, ours):
@@ -96,7 +97,7 @@ def assert_same_as(theirs, ours):
     assert_same_ids(plain, tokenizer.encode_batch(plain, ordinary=True), theirs.encode(plain))
     assert list(map(tokenizer.decode, expected)) == list(map(theirs.decode, expected))
     for text in ("".join(AWKWARD[:300]), real_texts()[1]):
-        assert_streams(tokenizer, text, tokenizer.encode(text))
+        assert_streams(tokenizer, text, tokenizer.encode(text, ordinary=False))
 
 
 @pytest.mark.parametrize("version", ["v1", "v2", "v3", "v7"])
@@ -125,12 +126,14 @@ def test_files_from_its_trainer_load_save_and_export(variant, tmp_path):
 def test_offsets_point_at_the_text_that_made_each_token(variant):
     ours = bpe_nb.load(trained_there(variant))
     for text in AWKWARD[:200]:
-        spans = ours.offsets(text)
-        assert len(spans) == ours.count(text) and all(0 <= start <= end <= len(text) for start, end in spans)
+        spans = ours.offsets(text, ordinary=False)
+        assert len(spans) == ours.count(text, ordinary=False) and all(
+            0 <= start <= end <= len(text) for start, end in spans
+        )
         assert [start for start, _ in spans] == sorted(start for start, _ in spans)
-        assert "".join(ours.chunks(text, 40)) == text
+        assert "".join(ours.chunks(text, 40, ordinary=False)) == text
     text = "the  class 𓀀𓀁 is</s>the"
-    for id_, (start, end) in zip(ours.encode(text), ours.offsets(text)):
+    for id_, (start, end) in zip(ours.encode(text, ordinary=False), ours.offsets(text, ordinary=False)):
         token = ours.token(id_)
         assert token.strip() in text[start:end].encode() or (token, text[start:end]) == (b"<unk>", "𓀀𓀁")
 
@@ -177,10 +180,12 @@ def small():
 )
 def test_any_bytes_come_back_on_both_engines_with_or_without_dropout(data):
     plain, compiled = (bpe_nb.load(small(), engine=engine) for engine in ("plain", "compiled"))
-    for options in ({}, {"dropout": 0.3, "seed": 1}):
+    for options in ({"ordinary": False}, {"ordinary": False, "dropout": 0.3, "seed": 1}):
         assert plain.encode(data, **options) == (ids := compiled.encode(data, **options))
         assert plain.decode_bytes(ids) == data.replace("▁".encode(), b" ")
-    assert list(plain.encode_iterable(bytes([byte]) for byte in data)) == plain.encode(data)
+    assert list(plain.encode_iterable((bytes([byte]) for byte in data), ordinary=False)) == plain.encode(
+        data, ordinary=False
+    )
 
 
 def test_token_files_curves_and_pictures(scratch):
@@ -224,7 +229,7 @@ def test_the_huggingface_export(name, tmp_path):
     ours, texts = small() if name == "ours" else mistral(name), real_texts() + AWKWARD
     ours.export(tmp_path, "huggingface")
     theirs = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
-    expected = [ours.encode(text, template=True) for text in texts]
+    expected = [ours.encode(text, template=True, ordinary=False) for text in texts]
     assert_same_ids(texts, (each.ids for each in theirs.encode_batch(texts)), expected)
     assert theirs.decode(ours.encode(texts[4])) == texts[4]
     assert bpe_nb.load(tmp_path) == ours
@@ -234,7 +239,11 @@ def test_the_huggingface_export(name, tmp_path):
         assert_same_ids(
             texts, tokenizers_1_ids(tmp_path / "tokenizer.json", texts, copy), [ids[1:] for ids in expected]
         )
-        assert_same_ids(texts, map(bpe_nb.load(copy).encode, texts), [ids[1:] for ids in expected])
+        assert_same_ids(
+            texts,
+            map(partial(bpe_nb.load(copy).encode, ordinary=False), texts),
+            [ids[1:] for ids in expected],
+        )
 
 
 def metaspace(scheme, split=False):
@@ -285,9 +294,14 @@ def test_each_form_of_tokenizer_json(form, normalized, model, tmp_path):
         [each.ids for each in theirs.encode_batch(texts, add_special_tokens=False)],
     )
     for engine in ("plain", "compiled"):
-        assert_same_ids(texts, map(bpe_nb.load(ours, engine=engine).encode, texts), expected)
+        assert_same_ids(
+            texts, map(partial(bpe_nb.load(ours, engine=engine).encode, ordinary=False), texts), expected
+        )
     assert_streams(ours, texts[-1], expected[-1])
-    assert len(ours.offsets(texts[-1])) == len(expected[-1]) and pickle.loads(pickle.dumps(ours)) == ours
+    assert (
+        len(ours.offsets(texts[-1], ordinary=False)) == len(expected[-1])
+        and pickle.loads(pickle.dumps(ours)) == ours
+    )
     ours.export(tmp_path / "again", "huggingface")
     again = tokenizers.Tokenizer.from_file(str(tmp_path / "again" / "tokenizer.json"))
     assert_same_ids(
@@ -394,8 +408,12 @@ def test_a_user_defined_piece_has_a_role_only_once_it_is_special(tmp_path):
         special.export(tmp_path / "out", "huggingface", eos_token="[R]")
         back = bpe_nb.load(tmp_path / "out")
         theirs = tokenizers.Tokenizer.from_file(str(tmp_path / "out" / "tokenizer.json"))
-        assert special.encode("a[R]b") == back.encode("a[R]b") == theirs.encode("a[R]b").ids[1:]
-        assert 3 in back.encode("[R]")
+        assert (
+            special.encode("a[R]b", ordinary=False)
+            == back.encode("a[R]b", ordinary=False)
+            == theirs.encode("a[R]b").ids[1:]
+        )
+        assert 3 in back.encode("[R]", ordinary=False)
         assert 3 not in back.encode_ordinary("[R]")
 
 
@@ -407,10 +425,17 @@ def test_an_ordinary_piece_cannot_be_declared_special(text, tmp_path):
 
 def test_what_an_export_leaves_of_roles_and_template_is_named(tmp_path):
     ours = beside(small_model(), tmp_path, add_eos_token=True).extended(special_tokens=["<B>"])
-    with pytest.warns(UserWarning, match="still adds '<s>'"):
+    with pytest.raises(ValueError, match="adds '<s>', which is no longer the bos_token"):
         ours.export(tmp_path / "out", "huggingface", bos_token="<B>")
-    with pytest.warns(UserWarning, match="after a text"), pytest.warns(UserWarning, match="no pad_token"):
-        ours.export(tmp_path / "out.model", "sentencepiece", pad_token="<unk>")
+    with pytest.raises(ValueError, match="add_eos_token=False"):
+        ours.export(tmp_path / "out.model", "sentencepiece")
+    with pytest.raises(ValueError, match="pad_token=''"):
+        ours.export(tmp_path / "out.model", "sentencepiece", add_eos_token=False, pad_token="<unk>")
+    assert not list(tmp_path.glob("out*"))
+    ours.export(tmp_path / "out.model", "sentencepiece", add_eos_token=False, pad_token="")
+    assert (
+        bpe_nb.load(tmp_path / "out.model").encode("a", template=True) == ours.encode("a", template=True)[:-1]
+    )
     with pytest.raises(TypeError, match="flat sequence"):
         ours.decode([[1, 2]])
 
@@ -418,9 +443,9 @@ def test_what_an_export_leaves_of_roles_and_template_is_named(tmp_path):
 def test_legacy_false_puts_no_space_after_a_special_token(tmp_path):
     model = mistral_file("v1").read_bytes()
     ours = beside(model, tmp_path, tokenizer_class="LlamaTokenizer", legacy=False)
-    assert ours.encode("tea</s>milk") == [9510, 2, 22626, 28729]
+    assert ours.encode("tea</s>milk", ordinary=False) == [9510, 2, 22626, 28729]
     ours = beside(model, tmp_path, tokenizer_class="LlamaTokenizer", legacy=True)
-    assert ours.encode("tea</s>milk") == [9510, 2, 10992]
+    assert ours.encode("tea</s>milk", ordinary=False) == [9510, 2, 10992]
 
 
 @pytest.mark.parametrize(
@@ -434,14 +459,22 @@ def test_a_key_that_a_tokenizer_json_overrules_is_named(config, said, tmp_path):
     (trained := bpe_nb.train("tea milk", 270, alphabet="characters")).export(tmp_path, "huggingface")
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
     with pytest.warns(UserWarning, match=f"{said} in tokenizer_config.json is not used"):
-        assert bpe_nb.load(tmp_path).encode("tea</s>milk") == trained.encode("tea</s>milk")
+        assert bpe_nb.load(tmp_path).encode("tea</s>milk", ordinary=False) == trained.encode(
+            "tea</s>milk", ordinary=False
+        )
 
 
-def test_a_class_that_renumbers_pieces_is_named_and_no_advice_leads_to_it(tmp_path):
+def test_a_class_that_renumbers_pieces_is_refused_and_no_advice_leads_to_it(tmp_path):
     (tmp_path / "sentencepiece.bpe.model").write_bytes(small_model())
     (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "NllbTokenizer"}')
-    with pytest.warns(UserWarning, match="'NllbTokenizer', which renumbers the pieces"):
-        tokenizer = bpe_nb.load(tmp_path)
+    for source in (tmp_path, tmp_path / "sentencepiece.bpe.model"):
+        with pytest.raises(ValueError, match="'NllbTokenizer', which renumbers the pieces"):
+            bpe_nb.load(source)
+    moved = {"tokenizer_class": "NewTokenizer", "added_tokens_decoder": {"3": {"content": "<unk>"}}}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(moved))
+    with pytest.raises(ValueError, match="gives the piece '<unk>' the id 3"):
+        bpe_nb.load(tmp_path)
+    tokenizer = bpe_nb.load(sentencepiece.SentencePieceProcessor(model_proto=small_model()))
     tokenizer.export(tmp_path / "exported", "huggingface")
     document = json.loads((tmp_path / "exported" / "tokenizer.json").read_bytes())
     (tmp_path / "tokenizer.json").write_text(json.dumps(document | {"normalizer": {"type": "Precompiled"}}))
@@ -449,15 +482,16 @@ def test_a_class_that_renumbers_pieces_is_named_and_no_advice_leads_to_it(tmp_pa
         bpe_nb.load(tmp_path)
 
 
-def test_an_export_names_the_files_that_it_has_made_stale(tmp_path, recwarn):
+def test_an_export_is_refused_if_it_would_make_another_file_stale(tmp_path, recwarn):
     whole = beside(small_model(), tmp_path, tokenizer_class="LlamaTokenizer")
     whole.export(tmp_path, "huggingface")
     assert not recwarn
     pruned = whole.pruned(lines()[:50], 550)
-    with pytest.warns(UserWarning, match="also holds tokenizer.model, with other ids"):
+    with pytest.raises(ValueError, match=r"would stay in tokenizer\.model"):
         pruned.export(tmp_path, "huggingface")
-    with pytest.warns(UserWarning, match="also holds tokenizer.json, with other ids"):
-        whole.export(tmp_path / "tokenizer.model", "sentencepiece")
+    with pytest.raises(ValueError, match=r"would stay in tokenizer\.json"):
+        pruned.export(tmp_path / "tokenizer.model", "sentencepiece")
+    assert bpe_nb.load(tmp_path).vocab == bpe_nb.load(tmp_path / "tokenizer.model").vocab == whole.vocab
 
 
 def test_the_differences_that_the_guides_state(tmp_path):

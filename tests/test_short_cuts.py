@@ -58,6 +58,6 @@ def test_a_short_text_after_each_way_for_the_kernel_to_stop(pattern):
         else:
             assert compiled.encode(odd) == plain.encode(odd)
         for text in usual:
-            assert compiled.encode(text) == plain.encode(text)
+            assert compiled.encode(text, ordinary=False) == plain.encode(text, ordinary=False)
             assert compiled.encode_ordinary(text) == plain.encode_ordinary(text)
     assert compiled._encoder.short(b"aa\n<s>", True) == [255, 10, 256]

@@ -23,15 +23,14 @@ texts = st.lists(st.sampled_from(["<s>", "<", "s>", "low", " ", "é", "\n"]), ma
 
 
 @pytest.mark.parametrize("token", ["low", "w"])
-def test_an_ordinary_token_that_is_made_special_draws_a_warning(token):
+def test_an_ordinary_token_cannot_be_made_special(token):
     for make in (
         lambda: TOKENIZER.extended(special_tokens=[token]),
         lambda: bpe_nb.load("m.json", special_tokens=[token]),
         lambda: Tokenizer(TOKENIZER.vocab, TOKENIZER.merges, [token]),
     ):
-        with pytest.warns(UserWarning, match="is an ordinary token too"):
-            tokenizer = make()
-        assert tokenizer.encode_ordinary(token) == [tokenizer.special_tokens[token]]
+        with pytest.raises(ValueError, match="is an ordinary token, so it cannot be a special one"):
+            make()
     trained = bpe_nb.train(TEXT, 265, special_tokens=[token])
     assert trained.special_tokens[token] not in trained.encode_ordinary(TEXT)
 
@@ -83,7 +82,10 @@ def test_skipping_special_tokens_as_tokenizers_does(tokenizer, tmp_path):
 
     @given(texts)
     def check(text):
-        expected, stream = theirs.decode(ids := tokenizer.encode(text)), tokenizer.decoder(skip_special=True)
+        expected, stream = (
+            theirs.decode(ids := tokenizer.encode(text, ordinary=False)),
+            tokenizer.decoder(skip_special=True),
+        )
         for form in (ids, iter(ids), np.array(ids, np.uint16)):
             assert tokenizer.decode(form, skip_special=True) == expected
         assert "".join(map(stream.feed, ids)) + stream.flush() == expected

@@ -26,7 +26,7 @@ def test_the_library_equals_the_book(engine, pattern, training, text, n_merges):
     large = bpe_nb.train(training, 258 + n_merges, pattern=pattern, special_tokens=SPECIAL, engine=engine)
     assert (list(large.merges), large.vocab) == (small.merges, small.vocab)
     for sample in (training, text):
-        assert large.encode(sample) == (ids := small.encode(sample))
+        assert large.encode(sample, ordinary=False) == (ids := small.encode(sample))
         assert large.encode_ordinary(sample) == small.encode_ordinary(sample)
         assert small.decode(ids) == sample
         assert small.decode(ids[::2]) == large.decode(ids[::2])
@@ -35,7 +35,7 @@ def test_the_library_equals_the_book(engine, pattern, training, text, n_merges):
 def test_real_text_gets_the_librarys_merges_and_tiktokens_ids():
     training, held_out = samples.hold_out(samples.prose()[:15_000] + samples.parallel(["ru"])["ru"][:5000])
     small = SmallTokenizer(train(count_words(training), 500))
-    assert small.merges == list(bpe_nb.train(training, 500).merges)
+    assert small.merges == list(bpe_nb.train(training, 500, pattern="gpt2").merges)
     theirs = tiktoken.Encoding("book", pat_str=GPT2_PATTERN, mergeable_ranks=small.ids, special_tokens={})
     assert small.encode(held_out) == theirs.encode_ordinary(held_out)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
-from processes import DECODE, posix_only, python
+from processes import DECODE, linux_only, posix_only, python
 
 import bpe_nb
 from bpe_nb._engine.kernel_names import KERNELS_OF_JOB, is_on_disk
@@ -270,7 +270,7 @@ text = "low lower wïdest 12 <s>" * 500
 open("a.txt", "w", encoding="utf-8").write(text)
 for options in ({"pattern": [r"\\d", "o200k"], "special_tokens": ["<s>"]}, {"alphabet": "characters"}):
     tokenizer = bpe_nb.train_files("a.txt", 280, engine="compiled", **options)
-    tokenizer.decode(tokenizer.pruned(text, tokenizer.vocab_size - 1).encode(text, dropout=0.1))
+    tokenizer.decode(tokenizer.pruned(text, tokenizer.vocab_size - 1).encode_ordinary(text, dropout=0.1))
 bpe_nb.Tokenizer({0: b"a", 99_999: b"b"}, [], engine="compiled").encode("ab")
 bpe_nb.classic.learn_codes(text, 3, engine="compiled").segment(text)
 bpe_nb.classic.train(text, 3, engine="compiled").encode(text)
@@ -300,3 +300,42 @@ def test_a_job_of_many_blocks_does_not_list_the_cache_for_each(monkeypatch):
     bpe_nb.compression_curve(tokenizer, ["low lower"] * 50)
     bpe_nb.train("low lower lowest", 260, engine="compiled")
     assert listings == []
+
+
+def test_machine_code_does_not_depend_on_the_processor_that_compiled_it(tmp_path):
+    "On an Arm server with SVE, code that was optimized for the host cannot be emitted at all."
+    code = """
+import hashlib, numpy as np
+from bpe_nb._engine.kernels import helper
+from bpe_nb._engine.linking import _entry_to, jit, object_code
+
+@helper
+def total(values):
+    n = 0
+    for value in values:
+        n += value
+    return n
+
+entry = _entry_to(jit(lambda values: total(values)), (np.zeros(9, np.int32),))
+print(hashlib.sha256(object_code(entry)).hexdigest())
+"""
+    on_host = python(code, NUMBA_BOUNDSCHECK=0)
+    on_generic = python(code, NUMBA_BOUNDSCHECK=0, NUMBA_CPU_NAME="generic")
+    assert on_host.stdout == on_generic.stdout
+
+
+@linux_only
+@pytest.mark.parametrize("before", ["", "bpe_nb.train('ab', 257, engine='compiled')"])
+def test_a_process_that_may_not_make_machine_code_runs_the_plain_engine(before):
+    code = f"""
+import ctypes, bpe_nb
+{before}
+PR_SET_MDWE, REFUSE_EXEC_GAIN = 65, 1
+if ctypes.CDLL(None).prctl(PR_SET_MDWE, REFUSE_EXEC_GAIN, 0, 0, 0) == 0:
+    tokenizer = bpe_nb.train(text := "low lower " * 20_000, 260, engine="compiled")
+    print(tokenizer.decode(tokenizer.encode(text)) == text)
+"""
+    done = python(code)
+    if not done.stdout:
+        pytest.skip("this system has no PR_SET_MDWE")
+    assert done.stdout == "True\n" and "the plain engine runs" in done.stderr

@@ -116,13 +116,13 @@ def test_curve_trains_and_measures_both_texts(run):
 
 
 def test_curve_sets_several_tokenizers_on_the_held_out_text(run):
-    making = "--vocab-size 600 --pattern gpt2 --pattern none --superwords-from 500 -m model.json"
+    making = "--vocab-size 600 --pattern o200k --pattern none --superwords-from 500 -m model.json"
     assert run(f"curve a.txt --held-out b.txt {making} --ceilings --csv c.csv")[0] == 0
     found = curves_in("c.csv")
-    assert list(found) == ["gpt2 pattern, superwords", "gpt2 pattern", "no pattern", "model.json"]
-    assert found["gpt2 pattern"] == found["model.json"] == CURVE.ratios
-    assert found["gpt2 pattern, superwords"][:245] == CURVE.ratios[:245]
-    assert found["gpt2 pattern, superwords"][-1] != CURVE.ratios[-1]
+    assert list(found) == ["o200k pattern, superwords", "o200k pattern", "no pattern", "model.json"]
+    assert found["o200k pattern"] == found["model.json"] == CURVE.ratios
+    assert found["o200k pattern, superwords"][:245] == CURVE.ratios[:245]
+    assert found["o200k pattern, superwords"][-1] != CURVE.ratios[-1]
 
 
 def test_what_is_held_out_is_not_trained_on(run):
@@ -133,11 +133,12 @@ def test_what_is_held_out_is_not_trained_on(run):
     assert curves_in("c.csv") == {"training text": [1, 2], "held-out text": [1, 1]}
 
 
-def test_a_text_too_short_to_hold_out_is_still_drawn(run):
+def test_a_text_too_short_to_hold_out_is_refused(run):
     Path("short.txt").write_text("abab")
     status, _, err = run("curve short.txt --vocab-size 257 --csv c.csv")
-    assert (status, "too short to hold a tenth out" in err) == (0, True)
-    assert curves_in("c.csv") == {"trained here": [1, 2]}
+    assert (status, "too short to hold a tenth out" in err) == (1, True)
+    assert run("curve short.txt --held-out short.txt --vocab-size 257 --csv c.csv")[0] == 0
+    assert curves_in("c.csv")["held-out text"] == [1, 2]
 
 
 def test_a_pipe_with_no_display_equals_the_file(run):

@@ -87,9 +87,9 @@ def test_a_file_of_many_blocks_equals_encode(tokenizer):
     tokenizer = Tokenizer._of(tokenizer._model, "compiled")
     Path("a.txt").write_bytes(data := "".join(DOCUMENTS).encode() * 400)
     for options in [{"workers": 1}, {"workers": 3}, {"dropout": 0.3, "seed": 5}]:
-        tokenizer.encode_file("a.txt", "a.npy", **options)
+        tokenizer.encode_file("a.txt", "a.npy", ordinary=False, **options)
         options.pop("workers", None)
-        assert np.load("a.npy").tolist() == tokenizer.encode(data, **options)
+        assert np.load("a.npy").tolist() == tokenizer.encode(data, ordinary=False, **options)
 
 
 @pytest.mark.parametrize("data", [b"", b"\xff\xfe\0", gzip.compress(b"a"), bytes(range(256)) * 3], ids=len)
@@ -104,9 +104,9 @@ def test_any_bytes_round_trip_raw(tokenizer, data, out):
 def test_ids_never_wrap():
     wide = Tokenizer(BYTES, [], {"<s>": 70_000}, engine="plain")
     Path("a.txt").write_text("a<s>")
-    wide.encode_file("a.txt", "a.bin")
+    wide.encode_file("a.txt", "a.bin", ordinary=False)
     assert np.fromfile("a.bin", "<u4").tolist() == [97, 70_000]
-    assert wide.encode_files("a.txt", "tokens")[0].tolist() == [97, 70_000]
+    assert wide.encode_files("a.txt", "tokens", ordinary=False)[0].tolist() == [97, 70_000]
     for encode, out in [(wide.encode_file, "b.bin"), (wide.encode_files, "b")]:
         with pytest.raises(ValueError, match="70,000, which do not fit in uint16"):
             encode("a.txt", out, dtype=np.uint16)
@@ -114,7 +114,7 @@ def test_ids_never_wrap():
 
 
 def test_a_wider_type_is_never_misread(tokenizer):
-    tokenizer.encode_file("data", "a.bin", dtype="uint32")
+    tokenizer.encode_file("data", "a.bin", dtype="uint32", end_of_document=None)
     with pytest.raises(ValueError, match="looks like uint32"):
         tokenizer.decode_file("a.bin", "back")
     tokenizer.decode_file("a.bin", "back", dtype="uint32")
@@ -142,7 +142,7 @@ def test_a_failed_encoding_leaves_the_older_file_and_nothing_else(tokenizer):
     Path("a.bin").write_bytes(b"older")
     Path("data/3.jsonl").write_text("{")
     with pytest.raises(ValueError, match=r"3\.jsonl"):
-        tokenizer.encode_file("data", "a.bin")
+        tokenizer.encode_file("data", "a.bin", end_of_document="</s>")
     assert content(".") == {"a.bin": b"older", "data": None}
 
 
@@ -150,10 +150,11 @@ def test_a_failed_encoding_leaves_the_older_file_and_nothing_else(tokenizer):
 @pytest.mark.parametrize("shard_bytes", [100, 700, 10**6])
 def test_shards_hold_the_documents_in_order_with_their_template(tokenizer, suffix, shard_bytes):
     tokenizer = Tokenizer._of(with_steps(tokenizer._model, template=(("<s>",), ("</s>",))), "plain")
-    options = {"template": True, "end_of_document": 0}
+    tokenizer = tokenizer.extended(special_tokens=["<e>"])
+    options = {"template": True, "end_of_document": "<e>", "ordinary": False}
     files = tokenizer.encode_files("data", "tokens", suffix=suffix, shard_bytes=shard_bytes, **options)
     assert [ids.tolist() for ids in files] == [
-        [*tokenizer.encode(text, template=True), 0] for text in DOCUMENTS
+        [*tokenizer.encode(text, template=True, ordinary=False), tokenizer.max_id] for text in DOCUMENTS
     ]
     load = np.load if suffix == ".npy" else lambda path: np.fromfile(path, "<u2")
     tokenizer.encode_file("data", "all.npy", **options)
@@ -165,13 +166,13 @@ def test_shards_hold_the_documents_in_order_with_their_template(tokenizer, suffi
 def test_shards_ignore_the_engine_and_how_the_text_is_stored(tokenizer):
     Path("a.txt").write_bytes(data := "".join(DOCUMENTS).encode())
     Path("a.gz").write_bytes(b"".join(gzip.compress(data[i : i + 77]) for i in range(0, len(data), 77)))
-    assert len(tokenizer.encode_files("a.txt", "a", shard_bytes=500).paths) > 3
-    Tokenizer._of(tokenizer._model, "compiled").encode_files("a.gz", "b", shard_bytes=500, workers=2)
+    assert len(tokenizer.encode_files("a.txt", "a", shard_bytes=500, ordinary=False).paths) > 3
+    Tokenizer._of(tokenizer._model, "compiled").encode_files(
+        "a.gz", "b", shard_bytes=500, workers=2, ordinary=False
+    )
     assert content("a") == content("b")
     tokenizer.decode_file("b", "back")
     assert Path("back").read_bytes() == data
-    with pytest.warns(UserWarning, match="another model"):
-        Tokenizer(tokenizer.vocab, tokenizer.merges, ["<s>"]).decode_file("b", "back")
 
 
 @pytest.mark.parametrize("documents", [[], [""], ["", "", "a", ""]])
@@ -232,7 +233,9 @@ def test_changes_are_refused_and_damage_nothing(tokenizer, stopped, finished, ch
         tokenizer.encode_files(paths, "tokens", **options)
     before = content("tokens")
     if change == "model":
-        tokenizer = Tokenizer(tokenizer.vocab, tokenizer.merges[:-1], ["<s>", "</s>"], engine="plain")
+        tokenizer = Tokenizer(
+            tokenizer.vocab, tokenizer.merges[:-1], ["<s>", "</s>"], pattern="o200k", engine="plain"
+        )
     elif change == "text":  # of the same size, and with its old date
         status, path = os.stat("data/1.jsonl"), Path("data/1.jsonl")
         path.write_text(path.read_text().replace("low", "law", 1))
@@ -240,7 +243,7 @@ def test_changes_are_refused_and_damage_nothing(tokenizer, stopped, finished, ch
     elif change == "fewer":
         paths = "data/[01].jsonl"
     else:
-        options |= {"end_of_document": 0} if change == "option" else {"normalize_newlines": True}
+        options |= {"end_of_document": "<s>"} if change == "option" else {"normalize_newlines": True}
     with pytest.raises(ValueError, match="tokens holds shards made with"):
         tokenizer.encode_files(paths, "tokens", **options)
     assert content("tokens") == before
@@ -307,7 +310,7 @@ def test_encoding_and_decoding_run_in_flat_memory(tokenizer):
         corpus = Corpus.from_documents([text] * (n_bytes // len(text)))
         tracemalloc.start()
         try:
-            tokenizer.encode_file(corpus, "a.bin", workers=1)
+            tokenizer.encode_file(corpus, "a.bin", end_of_document="</s>", workers=1)
             tokenizer.encode_files(corpus, str(n_bytes), workers=1)
             tokenizer.decode_file("a.bin", os.devnull)
             return tracemalloc.get_traced_memory()[1]

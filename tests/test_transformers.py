@@ -28,7 +28,9 @@ from bpe_nb._under_transformers import _LateEncodings
 
 TEXTS = ["low lower", "", "the newest <s> and the widest"]
 CHAT = "{% for message in messages %}{{ message.content + eos_token }}{% endfor %}"
-TRAINED = bpe_nb.train(" ".join(TEXTS), 270, special_tokens=["<s>", "</s>", "<pad>"], engine="plain")
+TRAINED = bpe_nb.train(
+    " ".join(TEXTS), 270, pattern="gpt2", special_tokens=["<s>", "</s>", "<pad>"], engine="plain"
+)
 ROLES = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
 
 
@@ -102,7 +104,7 @@ def test_roles_chat_template_and_saving(exported, tmp_path, accelerated):
     assert (tokenizer.roles, tokenizer.chat_template) == (ROLES, CHAT)
     assert theirs.special_tokens_map == ROLES
     assert theirs.apply_chat_template([{"content": "low"}], tokenize=False) == "low</s>"
-    assert theirs(TEXTS)["input_ids"] == tokenizer.encode_batch(TEXTS, template=True)
+    assert theirs(TEXTS)["input_ids"] == tokenizer.encode_batch(TEXTS, template=True, ordinary=False)
 
     theirs.save_pretrained(tmp_path / "saved")
     assert AutoTokenizer.from_pretrained(tmp_path / "saved")(TEXTS).data == theirs(TEXTS).data
@@ -236,7 +238,7 @@ def test_an_export_adds_or_drops_the_start_and_end_tokens(exported, tmp_path):
     folders = [str(tmp_path / str(number)) for number in range(len(cases))]
     for folder, (tokenizer, options, _) in zip(folders, cases):
         tokenizer.export(folder, "huggingface", **options)
-    expected = [tokenizer.encode(text) for tokenizer, _, text in cases]
+    expected = [tokenizer.encode(text, ordinary=False) for tokenizer, _, text in cases]
     assert [bpe_nb.load(folder).encode("low", template=True) for folder in folders] == expected
     assert [AutoTokenizer.from_pretrained(folder).encode("low") for folder in folders] == expected
     assert in_transformers_4("-c", _IDS_IN_EACH_FOLDER, *folders) == expected
@@ -265,7 +267,55 @@ def test_count_and_encode_batch_take_the_template(exported, engine):
     bpe_nb.load(exported).export(exported, "huggingface", add_eos_token=True)
     tokenizer = bpe_nb.load(exported, engine=engine)
     texts = [*TEXTS, "low " * (400_000 if engine == "compiled" else 9), ""]
-    expected = [tokenizer.encode(f"<s>{text}</s>") for text in texts]
-    assert tokenizer.encode_batch(texts, template=True) == expected
-    assert [ids.tolist() for ids in tokenizer.encode_batch(texts, template=True, numpy=True)] == expected
-    assert [tokenizer.count(text, template=True) for text in texts] == list(map(len, expected))
+    expected = [tokenizer.encode(f"<s>{text}</s>", ordinary=False) for text in texts]
+    assert tokenizer.encode_batch(texts, template=True, ordinary=False) == expected
+    assert [
+        ids.tolist() for ids in tokenizer.encode_batch(texts, template=True, numpy=True, ordinary=False)
+    ] == expected
+    assert [tokenizer.count(text, template=True, ordinary=False) for text in texts] == list(
+        map(len, expected)
+    )
+
+
+def pair_of(tmp_path, **config):
+    "The usual and the accelerated tokenizer of a folder with this config."
+    TRAINED.export(tmp_path, "huggingface", eos_token="</s>")
+    path = tmp_path / "tokenizer_config.json"
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | config))
+    return AutoTokenizer.from_pretrained(tmp_path), bpe_nb.load(tmp_path).to_transformers(accelerated=True)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_split_special_tokens_makes_them_text(tmp_path):
+    usual, fast = pair_of(tmp_path, split_special_tokens=True)
+    for texts in ("a</s>b", ["low", "a</s>b"]):
+        assert fast(texts).data == usual(texts).data
+    assert fast.encode("a</s>b") == TRAINED.encode_ordinary("a</s>b")
+
+
+def test_a_swapped_model_gives_its_own_ids(tmp_path):
+    usual, fast = pair_of(tmp_path)
+    before = fast(TEXTS).data
+    for each in (usual, fast):
+        document = json.loads(each.backend_tokenizer.to_str())
+        document["model"]["merges"] = []
+        each.backend_tokenizer.model = tokenizers.Tokenizer.from_str(json.dumps(document)).model
+    assert fast(TEXTS).data == pickle.loads(pickle.dumps(fast))(TEXTS).data == usual(TEXTS).data != before
+
+
+def test_a_normalizer_in_python_is_left_to_transformers(tmp_path):
+    class Upper:
+        def normalize(self, text):
+            text.uppercase()
+
+    _, fast = pair_of(tmp_path)
+    fast.backend_tokenizer.normalizer = tokenizers.normalizers.Normalizer.custom(Upper())
+    assert fast.encode("low") == TRAINED.encode("LOW")
+
+
+def test_a_chat_is_encoded_on_our_engine(tmp_path, monkeypatch):
+    usual, fast = pair_of(tmp_path, chat_template="{{ messages[0].content }}</s>")
+    chat = [{"role": "user", "content": "low lower"}]
+    expected = usual.apply_chat_template(chat, return_dict=False)
+    monkeypatch.setattr(type(fast).__base__, "__call__", lambda *_, **__: pytest.fail("not accelerated"))
+    assert fast.apply_chat_template(chat, return_dict=False) == expected

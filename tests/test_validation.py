@@ -29,7 +29,7 @@ def texts(files):
 
 
 def test_each_document_starts_with_the_id(command):
-    expected = [i for page in PAGES["hi"] for i in T.encode(f"<s>{page}</s>")]
+    expected = [i for page in PAGES["hi"] for i in T.encode(f"<s>{page}</s>", ordinary=False)]
     T.encode_file("hi.jsonl", "a.npy", start_of_document="<s>", end_of_document="</s>")
     files = T.encode_files("hi.jsonl", "a", start_of_document=263, end_of_document=264, shard_bytes=16)
     T.save("m.json")
@@ -106,8 +106,10 @@ def test_what_cannot_be_drawn_is_said():
         with pytest.raises(ValueError, match=cause):
             call()
     assert not Path("a").exists()
-    with pytest.warns(UserWarning, match="no text was drawn for validation"):
-        T.encode_files(Corpus.from_documents("one"), "a", validation=1e-9)
+    for write, out in [(T.encode_files, "a"), (T.encode_file, "a.bin")]:
+        with pytest.raises(ValueError, match="no text was drawn for validation"):
+            write(Corpus.from_documents("one"), out, end_of_document="</s>", validation=1e-9)
+    assert not list(Path().glob("a.*"))
 
 
 class Wrapped:
@@ -123,7 +125,9 @@ class Wrapped:
 @pytest.mark.parametrize("second", [[], PAGES["en"][1:], [*PAGES["en"][1:], "another page"]])
 def test_a_second_reading_that_finds_other_documents_is_an_error(second):
     with pytest.raises(ValueError, match="reads the text twice, and found 1,500 documents"):
-        T.encode_file(Corpus.from_documents(Wrapped(PAGES["en"], second)), "a.bin", validation=0.2)
+        T.encode_file(
+            Corpus.from_documents(Wrapped(PAGES["en"], second)), "a.bin", end_of_document=None, validation=0.2
+        )
     assert not list(Path().glob("a.*"))
     with pytest.raises(ValueError, match="reads the text twice, and found 1,500 documents"):
         T.encode_files(Corpus.from_documents(Wrapped(PAGES["en"], second)), "a", validation=0.2)
@@ -149,8 +153,8 @@ def test_a_file_that_changes_between_the_readings_is_an_error(monkeypatch):
 
 
 @pytest.mark.parametrize("edge", ["start", "end"])
-def test_a_mark_that_the_template_adds_too_draws_a_warning(edge):
+def test_a_mark_that_the_template_adds_too_comes_once(edge):
     framed = bpe_nb.Tokenizer._of(with_steps(T._model, template=[["<s>"], ["</s>"]]))
     mark = {f"{edge}_of_document": "<s>" if edge == "start" else 264}
-    with pytest.warns(UserWarning, match=f"`{edge}_of_document=...` both add '</?s>'"):
-        framed.encode_file("hi.jsonl", "a.bin", template=True, **mark)
+    files = framed.encode_files(Corpus.from_documents(["x", "y"]), "a", template=True, **mark)
+    assert [framed.decode(ids) for ids in files] == ["<s>x</s>", "<s>y</s>"]

@@ -42,7 +42,7 @@ def shuffled(tokenizer):
     tokens = list(tokenizer._model.ordinary)
     random.Random(0).shuffle(tokens)
     vocab = {0: b"<s>"} | {2 + 2 * i: token for i, token in enumerate(tokens)}
-    return Tokenizer(vocab, tokenizer.merges, ["<s>"], engine=tokenizer._engine)
+    return Tokenizer(vocab, tokenizer.merges, ["<s>"], pattern=tokenizer.pattern, engine=tokenizer._engine)
 
 
 def every_split(tokenizer):
@@ -81,7 +81,7 @@ def test_every_cut_point_is_a_working_tokenizer(english, kind):
         cut = whole.truncated(size)
         assert list(cut.vocab) == list(range(size))
         assert list(cut.id_map(whole).values()) == list(range(size))
-        assert cut.decode(cut.encode(CODE[:500] + "<s>")) == CODE[:500] + "<s>"
+        assert cut.decode(cut.encode(CODE[:500] + "<s>", ordinary=False)) == CODE[:500] + "<s>"
     assert whole.truncated(700) == whole
 
 
@@ -150,7 +150,7 @@ def test_bytes_that_the_text_needs_are_added(engine):
 
 def test_special_tokens_need_no_text(english):
     new = english.extended(special_tokens=["<pad>"])
-    assert new.encode("<pad><s>") == [700, 699]
+    assert new.encode("<pad><s>", ordinary=False) == [700, 699]
     assert new == english.extended([], 701, special_tokens=["<pad>"])
     assert english.extended(special_tokens={"<pad>": 800}).max_id == 800
 
@@ -198,9 +198,9 @@ def test_a_merge_that_never_fires_holds_no_token_back():
     assert old.pruned("abc", 258).merges == [(b"a", b"b"), (b"ab", b"c")]
 
 
-def test_pruning_on_no_text_is_a_warning(english):
-    with pytest.warns(UserWarning, match="the text is empty"):
-        assert english.pruned([], 400) == english.truncated(400)
+def test_pruning_on_no_text_is_an_error(english):
+    with pytest.raises(ValueError, match="the text is empty"):
+        english.pruned([], 400)
 
 
 def unread():
@@ -246,10 +246,10 @@ def assert_travels(new, folder):
     assert bpe_nb.load(folder / "model.json") == new
     new.export(folder / "hf", "huggingface")
     theirs = tokenizers.Tokenizer.from_file(str(folder / "hf" / "tokenizer.json"))
-    assert theirs.encode(text, add_special_tokens=False).ids == new.encode(text)
+    assert theirs.encode(text, add_special_tokens=False).ids == new.encode(text, ordinary=False)
     curve = bpe_nb.compression_curve(new, text)
     for size in (new.vocab_size, new.vocab_size - 100):
-        assert curve.ratio_at(size) == len(text.encode()) / new.truncated(size).count(text)
+        assert curve.ratio_at(size) == len(text.encode()) / new.truncated(size).count(text, ordinary=False)
 
 
 @kinds

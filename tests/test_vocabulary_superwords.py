@@ -96,7 +96,11 @@ def test_a_target_ratio_stops_either_stage(ratio, crosses):
     text = "<s>".join(DOCUMENTS)
     new = bpe_nb.train(text, 2000, target_ratio=ratio, **OPTIONS)
     before = new.truncated(new.vocab_size - 1)
-    assert len(text.encode()) / before.count(text) < ratio <= len(text.encode()) / new.count(text)
+    assert (
+        len(text.encode()) / before.count(text, ordinary=False)
+        < ratio
+        <= len(text.encode()) / new.count(text, ordinary=False)
+    )
     assert (new.pattern == "superword") == crosses
 
 
@@ -131,8 +135,8 @@ def test_impossible_requests_are_refused_at_once(options, error, message):
     st.lists(st.sampled_from(["of", " the", " ", "\n", ".", ",", "<s", ">", " is", "文", " a"]), max_size=40)
 )
 def test_a_stream_has_the_ids_of_its_whole(tokenizer, engine, chunks):
-    streamed = Tokenizer._of(tokenizer._model, engine).encode_iterable(chunks)
-    assert list(streamed) == tokenizer.encode("".join(chunks))
+    streamed = Tokenizer._of(tokenizer._model, engine).encode_iterable(chunks, ordinary=False)
+    assert list(streamed) == tokenizer.encode("".join(chunks), ordinary=False)
 
 
 @pytest.mark.parametrize("part", ["It is so. ", "是的，", "of the value of an object ", '{"a": "b"}\n'])
@@ -161,8 +165,13 @@ def test_engines_and_other_libraries_agree(tokenizer, tmp_path):
     compiled, back = Tokenizer._of(tokenizer._model, "compiled"), bpe_nb.load(tmp_path)
     assert back.pattern == "superword"
     for text in [*real_texts(), *awkward_texts(200, ["<s>"])]:
-        ids = tokenizer.encode(text)
-        assert ids == compiled.encode(text) == back.encode(text) == theirs.encode(text).ids
+        ids = tokenizer.encode(text, ordinary=False)
+        assert (
+            ids
+            == compiled.encode(text, ordinary=False)
+            == back.encode(text, ordinary=False)
+            == theirs.encode(text).ids
+        )
         assert ids == tiktoken.encode(text, allowed_special="all")
 
 
@@ -180,4 +189,4 @@ def test_the_curve_is_exact_on_both_sides_of_the_start(tokenizer):
 
 
 def test_pruning_every_superword_restores_the_pattern(tokenizer):
-    assert tokenizer.pruned(PROSE, 257).pattern == "gpt2"
+    assert tokenizer.pruned(PROSE, 257).pattern == "o200k"

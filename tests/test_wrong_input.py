@@ -59,7 +59,9 @@ def test_rows_that_are_read_as_prose_have_their_fields_listed(command, data, fie
         message = command(f"encode m.json {source}", data.encode())[1]
         assert fields in message
         flag = re.search(r"--format \w+", message)[0]
-        out, err = command(f"encode m.json {source} {flag} --field prompt", data.encode())
+        out, err = command(
+            f"encode m.json {source} {flag} --field prompt --no-end-of-document", data.encode()
+        )
         assert (out.split(b"\n")[0], err) == (b"%d" % TOKENIZER.token_id("low"), "")
         assert command(f"encode m.json {source} --format text", data.encode())[1] == ""
 
@@ -71,6 +73,7 @@ def test_a_named_field_is_not_ignored_in_silence():
 
 
 def test_a_name_or_a_table_is_not_taken_for_the_text():
+    Path("corpus").mkdir()
     for job in (
         lambda text: bpe_nb.train(text, 257),
         lambda text: bpe_nb.train([text], 258, superwords_from=257),
@@ -79,8 +82,10 @@ def test_a_name_or_a_table_is_not_taken_for_the_text():
         lambda text: bpe_nb.compression_curve(TOKENIZER, text),
         lambda text: classic.train(text, 1),
     ):
-        with pytest.warns(UserWarning, match="names a file.*Corpus"):
-            job("a.txt")
+        for name in ("a.txt", "corpus", "*.txt", "corpus/"):
+            with pytest.raises(ValueError, match=r"names a file.*Corpus"):
+                job(name)
+    assert bpe_nb.train(b"a.txt", 257).vocab_size == bpe_nb.train(["corpus", "other"], 257).vocab_size == 257
     with pytest.raises(TypeError, match="pass one column"):
         bpe_nb.train(pyarrow.table({"text": ["low"]}), 257)
 
@@ -102,8 +107,8 @@ def test_a_file_of_ids_is_checked_for_looking_like_something_else(data, kind):
     Path("ids.bin").write_bytes(data)
     with pytest.raises(ValueError, match=f"looks like {kind}.*dtype='uint16'"):
         every_id.decode_file("ids.bin", "out")
-    with pytest.warns(UserWarning, match=f"looks like {kind}"):
-        every_id.decode_file("ids.bin", "out", dtype="uint16")
+    every_id.decode_file("ids.bin", "out", dtype="uint16")
+    assert Path("out").read_bytes() == every_id.decode_bytes(np.frombuffer(data, "<u2"))
 
 
 @pytest.mark.parametrize(
@@ -160,8 +165,8 @@ def test_a_command_names_only_flags_that_it_has(command):
             message = command(line, data, status=1)[1]
             assert "is not an id" in message and "--" not in message
     TOKENIZER.export("ranks", "tiktoken")
-    assert "give the pattern" in command("inspect ranks low", status=1)[1]
-    assert b"./ranks" in command("inspect ranks low --against ./ranks --pattern gpt2")[0]
+    assert "give the pattern" in command("inspect ranks --text low", status=1)[1]
+    assert b"./ranks" in command("inspect ranks --text low --against ./ranks --pattern gpt2")[0]
 
 
 @pytest.mark.parametrize("superwords", [{}, {"superwords_from": 257}], ids=str)
@@ -238,8 +243,8 @@ def misnumbered():
         "bpe_nb.count_files('a.txt', max_words=2)",
         "list(bpe_nb.Corpus('rows.txt', format='jsonl', skip_bad_rows=True))",
         "tokenizer.encode_files('rows.txt', 'tokens', format='jsonl', skip_bad_rows=True)",
-        "tokenizer.pruned([], 257)",
-        "tokenizer.export('hf', 'gpt2')",
+        "tokenizer.pruned('low', 260, drop=[259])",
+        "tokenizer.export('ranks', 'tiktoken', model_max_length=9)",
         "bpe_nb.load(path)",
         "bpe_nb.classic.train('ab', 9)",
         "bpe_nb.classic.learn_codes('ab', 9)",
@@ -262,3 +267,15 @@ def test_a_clean_job_draws_no_warning():
         bpe_nb.train_files("a.txt", 262, superwords_from=260, seed=1)
         bpe_nb.train(Corpus("a.txt", seed=1), 262, superwords_from=260)
     assert not caught
+
+
+@pytest.mark.parametrize("name", ["corpsu/", "corpsu"])
+def test_a_mistyped_name_is_not_audited_as_text(command, name):
+    Path("audit.csv").write_text("a good audit")
+    assert "No such file" in command(f"inspect m.json {name} --csv audit.csv", status=1)[1]
+    assert Path("audit.csv").read_text() == "a good audit"
+
+
+def test_the_words_of_a_model_file_are_not_counted_by_mistake(command):
+    assert "use bpe-nb tokens" in command("count m.json a.txt -o a.counts", status=2)[1]
+    assert not Path("a.counts").exists()

@@ -41,7 +41,9 @@ from .options import check_files, load_tokenizer, model_options, options, warn_o
         )
         for role, place in [("bos", "before"), ("eos", "after")]
     ),
-    click.option("--chat-template", metavar="FILE", help="A file with the Jinja chat template to export."),
+    click.option(
+        "--chat-template", metavar="FILE", help="A file with the Jinja chat template to export; '' for none."
+    ),
     click.option("--model-max-length", type=int, metavar="N", help="The longest input, to export."),
     gather_as="settings",
 )
@@ -62,7 +64,7 @@ def convert(
     """
     if output == "-":
         raise click.UsageError("the output must be a path, and not standard output")
-    if "chat_template" in settings:
+    if settings.get("chat_template"):
         from bpe_nb._basics.fields import read_whole_text
 
         settings["chat_template"] = read_whole_text(Path(settings["chat_template"])).replace("\r\n", "\n")

@@ -6,7 +6,6 @@
 __all__ = ['curve']
 
 # %% ../../nbs/internals/cli/curve.ipynb #6325dbea
-import warnings
 from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -49,7 +48,7 @@ _making_options = options(
         "patterns",
         multiple=True,
         metavar="PATTERN",
-        help="Train with this pattern: a name, a regex or none; may be repeated. [default: gpt2] "
+        help="Train with this pattern: a name, a regex or none; may be repeated. [default: o200k] "
         "Without --vocab-size: the pattern of a rank file.",
     ),
     special_option,
@@ -70,7 +69,7 @@ def _runs(making: dict[str, Any]) -> dict[str, dict[str, Any]]:
     runs = {}
     special = making.get("special_tokens", ())
     start = making.get("superwords_from")
-    for given in making.get("patterns", ["gpt2"]):
+    for given in making.get("patterns", ["o200k"]):
         pattern = checked_pattern(pattern_of(given))
         name = "trained here"
         if "patterns" in making:
@@ -130,10 +129,7 @@ def _with_a_tenth_held_out(sources: dict[Any, Any], n_files: int) -> list[dict[A
     short = _one_sided(parts)
     if short:
         what = "the text" if short == [None] else repr(short[0])
-        warnings.warn(
-            f"{what} is too short to hold a tenth out; name other text with --held-out", stacklevel=2
-        )
-        return [sources]
+        raise ValueError(f"{what} is too short to hold a tenth out; name other text with --held-out")
     return [{name: sides[side] for name, sides in parts.items()} for side in (0, 1)]
 
 # %% ../../nbs/internals/cli/curve.ipynb #84303add
@@ -259,10 +255,7 @@ def _sources(
     found = [sources_of(files, reading, named, per_file and not held_out)]
     if held_out:
         found.append(sources_of(held_out, reading | {"exclude": ()}, per_file=per_file))
-    corpora = [each if isinstance(each, dict) else {None: each} for each in found]
-    if held_out and None not in corpora[0] and None in corpora[1]:
-        warnings.warn("for a curve for each source, write --held-out NAME=PATH", stacklevel=2)
-    return corpora
+    return [each if isinstance(each, dict) else {None: each} for each in found]
 
 
 @click.command(help=_HELP)

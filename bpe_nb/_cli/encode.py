@@ -20,7 +20,6 @@ from bpe_nb._cli.options import (
     model_options,
     options,
     or_stdin,
-    ordinary_option,
     progress_option,
     reading_options,
     running_options,
@@ -35,21 +34,28 @@ _framing_options = options(
         "--start-of-document",
         type=id_or_token,
         metavar="TOKEN",
-        help="A special token, or an id, to put before each document.",
+        help="A special token, or its id, to put before each document.",
     ),
     click.option(
         "--end-of-document",
         type=id_or_token,
         metavar="TOKEN",
-        help="A special token, or an id, to put after each document.",
+        help="A special token, or its id, to put after each document. "
+        "[default: the model's end token; none for one plain file]",
     ),
+    click.option("--no-end-of-document", is_flag=True, help="Put nothing after each document."),
     click.option(
         "--validation",
         type=float,
         metavar="SHARE",
         help="Set this share of documents apart, in tokens/validation/ or ids.validation.bin; see --seed.",
     ),
-    ordinary_option,
+    click.option(
+        "--ordinary/--no-ordinary",
+        default=None,
+        help="Encode text that spells a special token as text, or as that token. "
+        "[default: as text in a row or a passage; an error in a whole file]",
+    ),
     click.option(
         "--template",
         is_flag=True,
@@ -116,10 +122,14 @@ def encode(model: str, files: tuple[str, ...], output: str, engine: str, **given
     Without -o, the ids are printed in decimal, a line for each document. A folder gets shards, an index
     of the documents and a manifest; if that run is stopped, the same command goes on with it.
 
-    Decoding gives back the text as UTF-8 with no BOM; with --format raw, the very bytes of any file.
+    Decoding gives back one plain file as UTF-8 with no BOM; with --format raw, the very bytes of any file.
     A model that normalizes is the exception: a SentencePiece-style one gives back U+2581 as a space.
     """
     framing = given.pop("framing")
+    if framing.pop("no_end_of_document", False):
+        if "end_of_document" in framing:
+            raise click.UsageError("give either --end-of-document or --no-end-of-document")
+        framing["end_of_document"] = None
     sharding = given.pop("sharding")
     loading = given.pop("loading")
     in_shards = _wants_shards(output, framing, sharding)

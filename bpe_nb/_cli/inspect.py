@@ -7,15 +7,15 @@ __all__ = ['inspect']
 
 # %% ../../nbs/internals/cli/inspect.ipynb #cd588c3b
 import os
-import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from .main import cause_of
 from bpe_nb._cli.options import (
     check_files,
     corpus_of,
@@ -30,21 +30,6 @@ from bpe_nb._cli.options import (
 if TYPE_CHECKING:
     from bpe_nb._display.pictures import Picture
 
-# %% ../../nbs/internals/cli/inspect.ipynb #1c4a2fbd
-_FILE_NAME = re.compile(r"-|\S*\.(txt|jsonl?|ndjson|parquet|gz|xz|bz2|zst)", re.IGNORECASE)
-
-
-def _text_or_files(inputs: Sequence[str], text: str | None) -> tuple[bytes | None, list[str]]:
-    files = [name for name in inputs if os.path.exists(name) or _FILE_NAME.fullmatch(name)]
-    words = [word for word in inputs if word not in files]
-    if text is not None:
-        words.append(text)
-    if words and files:
-        raise click.UsageError(
-            f"{files[0]!r} is a file and {words[0][:40]!r} is not; give files, or one --text"
-        )
-    return os.fsencode(" ".join(words)) if words else None, files
-
 # %% ../../nbs/internals/cli/inspect.ipynb #cad17eec
 def _show(picture: "Picture", color: bool | None) -> None:
     if color is None:
@@ -57,12 +42,13 @@ def _show(picture: "Picture", color: bool | None) -> None:
 def _pictures(models: dict[str, Any], text: bytes, tree: bool, replay: bool) -> Iterator["Picture"]:
     from bpe_nb import display
     from bpe_nb._display.pictures import note
+    from bpe_nb._display.views import view_of
 
     first = next(iter(models.values()))
     if len(models) > 1:
         yield display.side_by_side(models, text, limit=None)
     else:
-        ids = first.encode(text)
+        ids = view_of(first).encode(text)
         yield display.tokens(first, text, limit=None) + note(f"ids ({len(ids):,}): {' '.join(map(str, ids))}")
     if tree:
         yield display.tree(first, text)
@@ -169,23 +155,28 @@ _picture_options = options(
 # %% ../../nbs/internals/cli/inspect.ipynb #93fd9196
 @click.command()
 @click.argument("model")
-@click.argument("inputs", nargs=-1, metavar="[TEXT | FILES...]")
-@click.option("--text", help="A text to draw, even if it looks like the name of a file.")
+@click.argument("files", nargs=-1)
+@click.option("--text", help="A text to draw.")
 @_picture_options
 @click.option("--color/--no-color", default=None, help="[default: in a terminal, unless NO_COLOR is set]")
 @reading_options
 @model_options
 @running_options
-def inspect(model: str, inputs: tuple[str, ...], wanted: dict[str, Any], engine: str, **given: Any) -> None:
+def inspect(model: str, files: tuple[str, ...], wanted: dict[str, Any], engine: str, **given: Any) -> None:
     """Show what is in MODEL, byte-level or classic, and how it cuts a text.
 
-    Alone, print its summary, its longest tokens and its classes of token. With a TEXT, draw that as tokens.
+    Alone, print its summary, its longest tokens and its classes of token. With --text, draw that as tokens.
     With FILES, or - for standard input, also list the tokens that only one document uses and those that
     none does, and draw the first lines.
     """
-    text, files = _text_or_files(inputs, given["text"])
+    text = None if given["text"] is None else os.fsencode(given["text"])
+    if files and text is not None:
+        raise click.UsageError("give either FILES or --text")
     needs_corpus = files or (text is None and wanted.keys() & {"against", "tree", "replay"})
-    corpus = corpus_of(files, given["reading"]) if needs_corpus else None
+    try:
+        corpus = corpus_of(files, given["reading"]) if needs_corpus else None
+    except FileNotFoundError as error:
+        raise FileNotFoundError(f"{cause_of(error)}; to draw a text, give it with --text") from None
     if wanted.get("csv") == "-":
         raise click.UsageError("--csv needs the name of a file")
     check_files(["-", wanted.get("csv")], [corpus], model, *wanted.get("against", ()))

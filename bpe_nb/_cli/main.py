@@ -105,12 +105,18 @@ def cli() -> None:
     """
 
 # %% ../../nbs/internals/cli/main.ipynb #c5014ab4
-_OPTION = re.compile(r"`(\w+)(?:=(?:True|(\.\.\.|[0-9]+)|'([^`]+)')`|`(?= has no| does not| leaves))")
+_OPTION = re.compile(r"`(\w+)(?:=(True|False|None|\.\.\.|[0-9]+|'[^`]*')`|`(?= has no| does not| leaves))")
 
 
 def _as_flag(option: re.Match[str]) -> str:
-    flag = "--" + option[1].removesuffix("_tokens").replace("_", "-")
-    return " ".join(filter(None, [flag, option[2], option[3] and shlex.quote(option[3])]))
+    name = option[1].removesuffix("_tokens").replace("_", "-")
+    value = option[2]
+    if value in (None, "True"):
+        return f"--{name}"
+    if value in ("False", "None"):
+        return f"--no-{name}"
+    is_quoted = value.startswith("'")
+    return f"--{name} {shlex.quote(value[1:-1]) if is_quoted else value}"
 
 
 def say(kind: str, message: object) -> None:

@@ -4,17 +4,16 @@
 
 # %% auto #0
 __all__ = ['Command', 'Decorator', 'reading_options', 'per_file_option', 'weights_option', 'mixing_options', 'engine_option',
-           'progress_option', 'running_options', 'ordinary_option', 'scheduler_option', 'model_options',
-           'special_option', 'merging_options', 'options', 'byte_size', 'id_or_token', 'or_stdin', 'corpus_of',
-           'name_in', 'sources_of', 'parallel_of', 'weights_of', 'mix_of', 'pattern_of', 'load_tokenizer',
-           'check_files', 'warn_of', 'check_output', 'checked_corpus', 'report']
+           'progress_option', 'running_options', 'scheduler_option', 'model_options', 'special_option',
+           'merging_options', 'options', 'byte_size', 'id_or_token', 'or_stdin', 'corpus_of', 'name_in', 'sources_of',
+           'parallel_of', 'weights_of', 'mix_of', 'pattern_of', 'load_tokenizer', 'check_files', 'warn_of',
+           'check_output', 'checked_corpus', 'report']
 
 # %% ../../nbs/internals/cli/options.ipynb #423948df
 import glob
 import os
 import re
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from functools import wraps
@@ -122,6 +121,7 @@ per_file_option = click.option("--per-file", is_flag=True, help="Measure each fi
 
 
 def _source_for_each_file(corpus: "Corpus") -> "dict[str, Corpus]":
+    from bpe_nb._cli.main import say
     from bpe_nb._corpus.corpus import with_sources
 
     with_text = [file for file in corpus._sources if file.size != 0 or file.is_broken_link()]
@@ -129,7 +129,7 @@ def _source_for_each_file(corpus: "Corpus") -> "dict[str, Corpus]":
     n_empty = len(corpus._sources) - len(files)
     if n_empty:
         noun = "file" if n_empty == 1 else "files"
-        warnings.warn(f"passing over {n_empty:,} empty {noun}", stacklevel=2)
+        say("note", f"passing over {n_empty:,} empty {noun}")
     return {file.name: with_sources(corpus, [file]) for file in files}
 
 # %% ../../nbs/internals/cli/options.ipynb #e625eed1
@@ -178,8 +178,6 @@ def weights_of(values: Iterable[str]) -> dict[str, float]:
 # %% ../../nbs/internals/cli/options.ipynb #f265e66c
 weights_option = click.option(
     "--weights",
-    "--weight",
-    "weights",
     multiple=True,
     metavar="NAME=SHARE",
     help="A named source's share of the bytes; give one for each, as in en=0.7,hi=0.3.",
@@ -222,9 +220,6 @@ running_options = options(
         "--workers", type=click.IntRange(1), metavar="N", help="Threads to use. [default: all cores]"
     ),
     progress_option,
-)
-ordinary_option = click.option(
-    "--ordinary", is_flag=True, help="Encode what looks like a special token as text."
 )
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Run on the workers of this Dask scheduler."

@@ -17,7 +17,6 @@ from bpe_nb._cli.options import (
     corpus_of,
     load_tokenizer,
     model_options,
-    ordinary_option,
     reading_options,
     running_options,
 )
@@ -26,7 +25,11 @@ from bpe_nb._cli.options import (
 @click.command()
 @click.argument("model")
 @click.argument("paths", nargs=-1)
-@ordinary_option
+@click.option(
+    "--ordinary/--no-ordinary",
+    default=True,
+    help="Count text that spells a special token as text, or as that token. [default: as text]",
+)
 @reading_options
 @model_options
 @running_options
@@ -86,11 +89,13 @@ def tokens(
             else:
                 yield counted(source, kind)
 
-    total = 0
+    counts = []
     for name, n in sharing_options(readable()):
         click.echo(f"{n:9} {printable(name)}" if paths else n)
-        total += n
+        counts.append(n)
+    if not (counts or failures):
+        raise ValueError("no file holds text, so nothing was counted")
     if len(corpus._sources) > 1:
-        click.echo(f"{total:9} total")
+        click.echo(f"{sum(counts):9} total")
     if failures:
         raise click.exceptions.Exit(1)

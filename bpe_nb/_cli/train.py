@@ -8,7 +8,6 @@ __all__ = ['count', 'train']
 # %% ../../nbs/internals/cli/train.ipynb #8ada5007
 import os
 import re
-import warnings
 from typing import Any
 
 import click
@@ -34,8 +33,8 @@ _counting_options = options(
     click.option(
         "--pattern",
         multiple=True,
-        help="What splits words: gpt2, cl100k, o200k, llama3, qwen, a regex, or none. "
-        "If repeated, each splits the words of the one before. [default: gpt2]",
+        help="What splits words: o200k, gpt2, cl100k, llama3, qwen, a regex, or none. "
+        "If repeated, each splits the words of the one before. [default: o200k]",
     ),
     click.option(
         "--alphabet",
@@ -57,14 +56,11 @@ def _settings(counting: dict[str, Any]) -> dict[str, Any]:
     patterns = [pattern_of(text) for text in counting.get("pattern", ())]
     if not patterns:
         return counting
-    if len(patterns) > 1 and None not in patterns:
-        warnings.warn(
-            "--pattern is repeated, so each pattern splits the words of the one before", stacklevel=2
-        )
-        return counting | {"pattern": patterns}
-    if len(patterns) > 1:
-        warnings.warn("--pattern none cannot be chained with another, so the last one is used", stacklevel=2)
-    return counting | {"pattern": patterns[-1]}
+    if len(patterns) == 1:
+        return counting | {"pattern": patterns[0]}
+    if None in patterns:
+        raise click.UsageError("--pattern none cannot be chained with another pattern")
+    return counting | {"pattern": patterns}
 
 # %% ../../nbs/internals/cli/train.ipynb #0c5186c5
 def _is_model(path: str) -> bool:
@@ -102,8 +98,8 @@ def count(
     hint = "this command counts words for training; to count tokens, use bpe-nb tokens MODEL FILE..."
     if output is None:
         raise click.UsageError(f"Missing option '-o' / '--output': {hint}")
-    if files and _is_model(files[0]):
-        warnings.warn(f"{files[0]} is a model, and {hint}", stacklevel=2)
+    if files and "format" not in reading and _is_model(files[0]):
+        raise click.UsageError(f"{files[0]} is a model, and {hint}; to read it as text, give --format")
     corpus = checked_corpus(files, reading, output)
     counts = count_files(corpus, client=scheduler, **_settings(counting), **running)
     counts.save(output)

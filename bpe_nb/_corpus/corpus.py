@@ -95,14 +95,8 @@ class Corpus:
         cls,
         documents: Texts,
         *,
-        format: str = "auto",
-        field: str | None = None,
-        exclude: str | Iterable[str] = (),
-        encoding: str | None = None,
-        errors: str = "strict",
         normalize_newlines: bool = False,
         separator: Text | None = None,
-        skip_bad_rows: bool = False,
         sample_bytes: int | None = None,
         seed: int | None = None,
     ) -> "Corpus":
@@ -142,12 +136,9 @@ class Corpus:
         return asdict(self._reading), list(map(tuple, self._sources)), self._documents
 
     def __setstate__(self, state: Any) -> None:
-        if isinstance(state, dict):  # The first release pickled a dictionary.
-            vars(self).update(state)
-        else:
-            options, sources, self._documents = state
-            self._reading = Reading(**options)
-            self._sources = tuple(Source(*source) for source in sources)
+        options, sources, self._documents = state
+        self._reading = Reading(**options)
+        self._sources = tuple(Source(*source) for source in sources)
 
     def _read(self, log: ReadingLog, on_read: OnRead, engine: str) -> Iterator[Chunk]:
         "The chunks. `on_read` hears of each stretch of input, in bytes as they are stored."

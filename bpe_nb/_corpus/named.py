@@ -15,7 +15,7 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from .._basics.interface import UNSET
-from .._basics.messages import naming, sharing_options, warn_caller, warn_unused
+from .._basics.messages import naming, sharing_options, warn_unused
 from .corpus import Corpus, as_corpus, corpus_and_seed, files_of
 from .reading import Reading, is_plain
 from .._model.counts import WordCounts
@@ -105,11 +105,7 @@ def _is_path(source: Any) -> bool:
     first = source[0] if isinstance(source, list | tuple) and source else source
     if not isinstance(first, str) or len(first) > 1000:
         return isinstance(first, os.PathLike)
-    if os.path.exists(first) or _PATH.fullmatch(first):
-        return True
-    if re.fullmatch(r"[!-~]+", first):
-        warn_caller(f"{first!r} names no file, so it is taken as the parallel text")
-    return False
+    return os.path.exists(first) or bool(_PATH.fullmatch(first) or re.fullmatch(r"[!-~]+", first))
 
 
 def parallel_texts(texts: Any, arguments: Mapping[str, Any], are_paths: bool = False) -> Sources:

@@ -34,6 +34,7 @@ class Source(NamedTuple):
     path: str | None
     size: int | None
     among_others: bool = False
+    is_taken_for_text: bool = False  # A job has had to decide before it could look into this pipe.
 
     def is_broken_link(self) -> bool:
         "Such a link has the size 0, but is no empty file."

@@ -69,6 +69,7 @@ from bpe_nb._engine.table import (
 from .._model.alphabets import Bytes, ClassicCharacters, MissingByte
 from .._model.model import Model
 from .._model.words import Packed, Words
+from .._text.added_tokens import Special
 from .._text.documents import BLOCK_BYTES, Block
 from .._text.splitting import Split, Splitter
 
@@ -338,8 +339,8 @@ def _encode_spans(
     if start.n_bytes[0] >= 0:
         spans.state[N_SPANS] = add_span(spans, 0, start.n_bytes[0], TEXT)
         spans.state[CONTINUES] = 0
-        if len(start.tokens.ids):
-            cut_tokens(spans, start.spare, start.tokens)
+        if len(start.tokens.ids) and cut_tokens(spans, start.spare, start.tokens) < 0:
+            return GAVE_UP  # The general route will say which token is refused.
     keys = batch.keys
     k = int64(0)
     n_words = int64(0)
@@ -395,7 +396,7 @@ class Workspace:
     def _call(self, scanner: Scanner, bare_tokens: TokenTable | None = None) -> Callable[[], int]:
         "A call for the buffer's spans; or, given the tokens to cut out of it, for a bare text."
         n_bytes = np.array([-1], np.int64) if bare_tokens is None else np.asarray(self.n_bare_bytes)
-        start = Start(n_bytes, self.buffer.spare, bare_tokens or self.buffer.pipeline.tokens[0][0])
+        start = Start(n_bytes, self.buffer.spare, bare_tokens or self.buffer.pipeline.tokens[False][0])
         arrays = self.book, self.cache, new_batch(), self.scratch, self.output
         return bound(_encode_spans, self.buffer.spans, start, scanner, *arrays)
 
@@ -412,9 +413,9 @@ class Workspace:
         self.run = self._call(buffer.pipeline.scanner)
         self.text = buffer.views[0]
         self.most_bare_bytes = min(buffer.room, BLOCK_BYTES // 2)
-        self.bare_runs: list[Any] = [None, None]  # by `special`; each is bound at its first use
+        self.bare_runs: dict[Special, Any] = dict.fromkeys(buffer.steps)  # Each is bound at its first use.
 
-    def bind_bare(self, special: bool) -> Callable[[], int]:
+    def bind_bare(self, special: Special) -> Callable[[], int]:
         pipeline = self.buffer.pipeline
         self.bare_runs[special] = call = self._call(pipeline.scanner, pipeline.tokens[special][0])
         return call
@@ -426,7 +427,7 @@ class Workspace:
             self.next_growth = 8 * self.n_encoded if self.n_encoded < _MOST_SLOTS else math.inf
         self._fit_output()
 
-    def encode(self, block: Block, special: bool, sampler: DropoutSampler | None = None) -> int:
+    def encode(self, block: Block, special: Special, sampler: DropoutSampler | None = None) -> int:
         "Leave the ids of `block` in `self.ids`, and return their number."
         buffer = self.buffer.filled(block, special)
         self.n_encoded += len(block.data)
@@ -466,7 +467,7 @@ class CompiledEncoder:
         self.idle.put_back(self._new_workspace())  # Any compiling happens here, where Ctrl-C can stop it.
         self.takes_bare_text = self.pipeline.only_cuts_tokens and not model.missing_bytes
 
-    def encode_short(self, data: bytes, special: bool) -> list[int] | None:
+    def encode_short(self, data: bytes, special: Special) -> list[int] | None:
         try:
             work = self.idle.pop()
         except IndexError:
@@ -488,7 +489,7 @@ class CompiledEncoder:
     def _new_workspace(self) -> Workspace:
         return Workspace(self.pipeline, self.book, self.model.id_type)
 
-    def encode(self, data: bytes, special: bool, continues: bool = False) -> list[int]:
+    def encode(self, data: bytes, special: Special, continues: bool = False) -> list[int]:
         work = take(self.idle, self._new_workspace)
         n_ids = work.encode(Block(data, [], continues), special)
         ids = work.view[:n_ids].tolist()
@@ -498,7 +499,7 @@ class CompiledEncoder:
     def encode_blocks(
         self,
         blocks: Iterable[Block],
-        special: bool,
+        special: Special,
         sampler: DropoutSampler | None,
         workers: int | None,
         step: Step = just_encode,

@@ -23,13 +23,12 @@ class Contender(NamedTuple):
     training: Trainer
     parallel: Trainer
     n_tokens: int  # in the parallel text, before these merges
-    n_words: int
 
 
 def fair_merges(
     languages: Sequence[Contender],
     min_frequency: int,
-    report: Callable[[str, str], object],
+    report: Callable[[str], object],
     whole: Trainer | None = None,
 ) -> Iterator[Merge]:
     merges = list[Merge]()
@@ -41,8 +40,6 @@ def fair_merges(
         if n_tokens != -minus_tokens:
             heapreplace(heap, (-n_tokens, name, language))
             continue
-        if len(heap) > 1 and 100 <= n_tokens < 1.1 * language.n_words:
-            report(name, "ceiling")
         language.training.follow(merges)
         merge = language.training.lead()
         if merge and (merge.frequency >= min_frequency or len(heap) == 1):
@@ -54,4 +51,4 @@ def fair_merges(
         else:
             heappop(heap)
             if heap:
-                report(name, "dropped")
+                report(name)

@@ -29,6 +29,7 @@ from bpe_nb._engine.rewriting import (
 )
 from .scanner import GAVE_UP, Scanner, scanner_of, split_spans
 from .spans import CONTINUES, DOCUMENT_END, N_SPANS, TEXT, new_spans, read_spans, write_spans
+from .._text.added_tokens import Special, SpecialInText
 from .._text.charsmap import charsmap_of, edited
 from .._text.documents import Block
 from .._text.normalizing import NormalForm, Normalizer, normalized
@@ -57,9 +58,10 @@ class Pipeline:
         self.splitter = splitter
         self.n_slow_bytes = 0
         self.warnings = count()
-        self.tokens = [
-            [token_table(finder.tokens, finder.keeps_spaces) for finder in pair] for pair in splitter.finders
-        ]
+        self.tokens = {
+            special: [token_table(finder.tokens, finder.keeps_spaces, finder.refuses) for finder in pair]
+            for special, pair in splitter.finders.items()
+        }
         # Each split has its scanner, or else the reason why it has none.
         self.splits = [
             (split, "" if isinstance(split, DroppingSplit) else scanner_of(split))
@@ -67,7 +69,7 @@ class Pipeline:
         ]
         is_last_scanned = not isinstance(self.splits[-1][1], str)
         self.scanner = cast(Scanner, self.splits.pop()[1]) if is_last_scanned else no_scanner()
-        has_late_tokens = any(len(late.ids) for _, late in self.tokens)
+        has_late_tokens = any(len(late.ids) for _, late in self.tokens.values())
         self.only_cuts_tokens = not (self.splits or has_late_tokens or splitter.normalizer != Normalizer())
         _compile_every_step()
 
@@ -91,7 +93,7 @@ class SpanBuffer:
         self.spans = new_spans(2 * room + 8)
         self.spare = new_spans(2 * room + 8)
         self.views = [part.data for part in self.spans]  # These are quicker than arrays, for single items.
-        self.steps = [[*self._steps(*tokens)] for tokens in pipeline.tokens]
+        self.steps = {special: [*self._steps(*tokens)] for special, tokens in pipeline.tokens.items()}
 
     def _steps(self, early: TokenTable, late: TokenTable) -> Iterator[Callable[[], object]]:
         both = (self.spans, self.spare)
@@ -99,7 +101,7 @@ class SpanBuffer:
         normalizer = splitter.normalizer
         me = proxy(self)  # With no cycle of references, a large buffer is freed at once.
         if len(early.ids):
-            yield bound(cut_tokens, *both, early)
+            yield partial(SpanBuffer._cut, me, bound(cut_tokens, *both, early))
         form = normalizer.form
         if form:
             find = bound(find_unnormalized, self.spans, facts_of(form), self.spare.stops)
@@ -111,7 +113,7 @@ class SpanBuffer:
             prefix = EVERY_SPAN if normalizer.prefixes_early else NO_PREFIX
             yield bound(respace, *both, prefix, normalizer.trims, normalizer.marks_spaces)
         if len(late.ids):
-            yield bound(cut_tokens, *both, late)
+            yield partial(SpanBuffer._cut, me, bound(cut_tokens, *both, late))
         if normalizer.prefix_space in (True, "first"):
             prefix = IF_MISSING if normalizer.prefix_space is True else FIRST_IF_MISSING
             yield bound(respace, *both, prefix, False, False)
@@ -120,6 +122,14 @@ class SpanBuffer:
                 yield partial(SpanBuffer._in_python, me, partial(self.pipeline.slow_words, split, scanner))
             else:
                 yield partial(SpanBuffer._scan, me, split, bound(split_spans, *both, scanner))
+
+    def _cut(self, cut: Callable[[], int]) -> None:
+        result = cut()
+        if result < 0:
+            tokens = self.pipeline.splitter.added_tokens
+            spelled = self.spans.data[: self.spans.stops[self.spans.state[N_SPANS] - 1]].tobytes()
+            names = [token.text for token in tokens if token.id == ~result]  # An id can have two.
+            raise SpecialInText(next((name for name in names if name.encode() in spelled), names[0]))
 
     def _scan(self, split: Split, scan: Callable[[], int]) -> None:
         if scan() == GAVE_UP:
@@ -159,7 +169,7 @@ class SpanBuffer:
             stops = stops + growth[np.searchsorted(stretches[:, 1], stops, "right")]
             self._write(edited(data, edits), stops, self.spans.marks[: len(stops)])
 
-    def filled(self, block: Block, special: bool) -> "SpanBuffer":
+    def filled(self, block: Block, special: Special) -> "SpanBuffer":
         "This buffer, or a larger one, with the spans that `block` has before its last split."
         data, ends, continues = block
         text, stops, marks, state = self.views

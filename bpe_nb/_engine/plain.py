@@ -23,6 +23,7 @@ from .plain_trainer import Permits, PlainTrainer
 from .._model.alphabets import Bytes
 from .._model.model import Model
 from .._model.words import IdWord, Packed, Words, summed
+from .._text.added_tokens import Special
 from .._text.documents import Block
 from .._text.splitting import Splitter
 from ..stages.text import BYTE_TOKENS
@@ -70,7 +71,7 @@ class PlainEncoder:
         return ids
 
     def encode(
-        self, data: bytes, special: bool, sampler: DropoutSampler | None = None, continues: bool = False
+        self, data: bytes, special: Special, sampler: DropoutSampler | None = None, continues: bool = False
     ) -> list[int]:
         ids = list[int]()
         splitter = self.model.splitter
@@ -86,7 +87,7 @@ class PlainEncoder:
     def encode_blocks(
         self,
         blocks: Iterable[Block],
-        special: bool,
+        special: Special,
         sampler: DropoutSampler | None,
         workers: int | None,
         step: Step = just_encode,

@@ -6,37 +6,29 @@
 __all__ = ['FORMATS', 'exported_content', 'export_model']
 
 # %% ../../nbs/internals/formats/exporting.ipynb #89aada1f
-import json
 import os
 import shutil
-from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .._basics.fields import brief, field_of, parse_json, read_whole_text
+from .._basics.fields import brief
 from .._basics.limits import whole_number
-from .._basics.messages import naming, quietly, warn_caller, warn_unused
-from .._basics.utf8 import to_bytes
+from .._basics.messages import warn_unused
 from .._basics.writing import atomic_write, neighbour
-from .gpt2 import gpt2_files
+from .class_defaults import full_settings
+from .gpt2 import gpt2_files, keeps_its_class
 from .huggingface import tokenizer_json
 from .huggingface_pieces import pieces_json
-from .loading import load_model, tokenizer_files_in
+from .model_folders import files_for
 from .ranks import checked_ranks, write_ranks
 from .sentencepiece import write_sentencepiece
-from bpe_nb._formats.settings import (
-    CONFIG,
-    JINJA,
-    checked_settings,
-    config_of,
-    json_file,
-    json_in,
-    named_tokens,
-)
+from .settings import CONFIG, checked_settings, config_of, json_file
 from .._model.alphabets import Characters
-from .._model.model import Model, Template
+from .._model.model import Model, Template, chat_templates
+from .._text.chat_templates import fixed_texts, refuse_unknown_markers
 
 # %% ../../nbs/internals/formats/exporting.ipynb #57b70f34
 def _write_together(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -58,45 +50,6 @@ def _write_together(folder: Path, files: Mapping[str, bytes]) -> None:
         undo.pop_all()
 
 # %% ../../nbs/internals/formats/exporting.ipynb #b01b4dde
-def _listed_tokens(listed: dict[str, Any], model: Model) -> dict[str, Any]:
-    "The entries of an added_tokens_decoder that do not contradict `model`."
-    kept = {}
-    moved = []
-    ids = {**model.ordinary, **model.splitter.ids}
-    for key, entry in listed.items():
-        text = field_of(entry, "content", str)
-        id_ = ids.get(text.encode(errors="replace"))
-        if id_ is not None:
-            kept[str(id_)] = entry
-        elif key.isdecimal() and int(key) > model.max_id:
-            kept[key] = entry
-        else:
-            moved.append(text)
-    if moved:
-        warn_caller(f"{CONFIG} no longer lists {brief(moved)}: their ids now belong to other tokens")
-    return kept
-
-
-def _keeping_config(folder: Path, files: dict[str, bytes], model: Model) -> dict[str, bytes]:
-    if CONFIG not in files or not (folder / CONFIG).is_file():
-        return files
-    with naming(f"{folder / CONFIG} would lose its settings, so mend or remove it"):
-        theirs = parse_json(read_whole_text(folder / CONFIG).strip() or "{}")
-        ours = json.loads(files[CONFIG])
-        config = ours | theirs | {key: value for key, value in ours.items() if value is not None}
-        listed = field_of(config, "added_tokens_decoder", dict, {})
-        if listed:
-            config["added_tokens_decoder"] = _listed_tokens(listed, model)
-    named = [*named_tokens(config), *config.get("added_tokens_decoder", {}).values()]
-    unknown = sorted({str(entry.get("content")) for entry in named} - model.added_ids.keys())
-    if unknown:
-        warn_caller(f"{CONFIG} names {brief(unknown)}, which transformers will add as special tokens")
-    return files | {CONFIG: json_file(config)}
-
-# %% ../../nbs/internals/formats/exporting.ipynb #4415104b
-_OVERRIDING = ("tokenizer.json", "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json")
-
-
 def _write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file, and this format is a folder")
@@ -106,32 +59,8 @@ def _write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
             undo.callback(missing.rmdir)
         _write_together(folder, files)
         undo.pop_all()
-    others = [name for name in _OVERRIDING if name not in files and (folder / name).exists()]
-    with suppress(ValueError):  # For this type of model, transformers 5 applies its own pattern to any file.
-        if json_in(folder, "config.json").get("model_type") == "qwen2":
-            others.append("config.json")
-    if others:
-        warn_caller(f"{folder} also holds {' and '.join(others)}, which may override this export")
 
-# %% ../../nbs/internals/formats/exporting.ipynb #281a9837
-def _is_stale(path: Path, model: Model) -> bool:
-    try:
-        other = quietly(lambda: load_model(path))
-    except (ValueError, OSError):  # We cannot tell, so the user should look.
-        return True
-    has_other_ids = any(model.vocab.get(id_) != token for id_, token in other.vocab.items())
-    has_all_tokens = model.ordinary.keys() <= {*other.vocab.values()}
-    return has_other_ids or not has_all_tokens
-
-
-def _warn_of_stale_files(folder: Path, written: Collection[str], model: Model) -> None:
-    others = [path for path in tokenizer_files_in(folder) if path.name not in written]
-    stale = [path.name for path in others if _is_stale(path, model)]
-    if stale:
-        names = " and ".join(stale)
-        warn_caller(f"{folder.absolute()} also holds {names}, with other ids: remove it, or export it too")
-
-# %% ../../nbs/internals/formats/exporting.ipynb #5aa1c83c
+# %% ../../nbs/internals/formats/exporting.ipynb #4415104b
 _SWITCHES = ("add_bos_token", "add_eos_token")
 
 
@@ -152,10 +81,9 @@ def _checked_options(options: Mapping[str, Any], format: str) -> dict[str, Any]:
             given[name] = whole_number(value, name, least=1)
         elif not isinstance(value, wanted):
             raise TypeError(f"{name} must be a {wanted.__name__}, not {brief(value)}")
-        if not _has_place(name, format):
+        if value and not _has_place(name, format):
             warn_unused(name, f"the format {format} has no place for it")
-            if name in _SWITCHES:
-                del given[name]
+            del given[name]
     return given
 
 # %% ../../nbs/internals/formats/exporting.ipynb #9ba4501d
@@ -168,9 +96,9 @@ def _side_of_template(
     new_token = new.get(role)
     if adds is None:
         if old_token in side and new_token != old_token:
-            warn_caller(
-                f"the template still adds {brief(old_token)}, not the new {role}; "
-                f"`add_{role}=True` replaces it, and `renamed` changes both"
+            raise ValueError(
+                f"the template adds {brief(old_token)}, which is no longer the {role}; "
+                f"say `add_{role}=True` to add the new one, or `add_{role}=False` to add none"
             )
         return side
     if not adds:
@@ -181,28 +109,52 @@ def _side_of_template(
     return (new_token, *others) if role == "bos_token" else (*others, new_token)
 
 # %% ../../nbs/internals/formats/exporting.ipynb #7513e3ab
-def _as_exported(model: Model, format: str, options: Mapping[str, Any]) -> Model:
-    "`model` with the caller's settings, and with one name for each id."
-    given = _checked_options(options, format)
-    if "chat_template" in model.settings and not _has_place("chat_template", format):
-        warn_caller(f"the format {format} has no place for the chat template")
-    first = tuple({token.id: token for token in reversed(model.added_tokens)}.values())
-    lost = sorted(token.text for token in {*model.added_tokens} - {*first})
-    if lost and format != "tiktoken":
-        warn_caller(
-            f"{brief(lost)} shares an id with another token, and will be ordinary text in the format {format}"
+def _refuse_losses(model: Model, format: str) -> None:
+    if chat_templates(model) and not _has_place("chat_template", format):
+        raise ValueError(
+            f"the format {format} has no place for the chat template; to leave it out, say `chat_template=''`"
         )
-    if not given and not lost:
-        return model
-    settings = checked_settings({**model.settings, **given}, model)
-    template = model.template
+    if format == "tiktoken":
+        return
+    first_names = {token.id: token.text for token in reversed(model.added_tokens)}
+    for text, id_ in model.added_ids.items():
+        if text != first_names[id_]:
+            raise ValueError(
+                f"the format {format} cannot give both {brief(first_names[id_])} and {brief(text)} the id "
+                f"{id_}; to keep one, load the tokenizer with that token and id in `special_tokens=...`"
+            )
     if format == "huggingface":
-        before = _side_of_template(template.before, "bos_token", model.settings, settings)
-        after = _side_of_template(template.after, "eos_token", model.settings, settings)
+        return
+    possible_start = [model.settings.get("bos_token")] if format == "sentencepiece" else []
+    before, after = model.template
+    for role, side, possible in [("bos_token", before, possible_start), ("eos_token", after, [])]:
+        if side and list(side) != possible:
+            raise ValueError(
+                f"the format {format} has no place for {brief(list(side))}, which the template adds to each "
+                f"text; to leave that out, say `add_{role}=False`"
+            )
+
+# %% ../../nbs/internals/formats/exporting.ipynb #379f8f2f
+def _as_exported(model: Model, format: str, options: Mapping[str, Any]) -> Model:
+    "`model` with the caller's settings, and with those that its class supplied."
+    given = _checked_options(options, format)
+    changes_class = format == "huggingface" or (format == "gpt2" and not keeps_its_class(model))
+    own = full_settings(model, "exporting it") if changes_class else dict(model.settings)
+    settings = checked_settings({name: value for name, value in (own | given).items() if value != ""}, model)
+    template = model.template
+    if format != "tiktoken":
+        before = _side_of_template(template.before, "bos_token", own, settings)
+        after = _side_of_template(template.after, "eos_token", own, settings)
         template = Template(before, after)
     if template != model.template:
         settings.pop("frames", None)  # They spell out the old template.
-    return replace(model, added_tokens=first, template=template, settings=settings)
+    if (template, settings) != (model.template, model.settings):
+        model = replace(model, template=template, settings=settings)
+    for chat_template in chat_templates(model):
+        fixed_texts(chat_template)
+    if given.get("chat_template"):
+        refuse_unknown_markers(given["chat_template"], model.added_ids)
+    return model
 
 # %% ../../nbs/internals/formats/exporting.ipynb #eef078ed
 def _huggingface_files(model: Model) -> dict[str, bytes]:
@@ -221,9 +173,11 @@ FORMATS: dict[str, Callable[[Model], bytes | dict[str, bytes]]] = {
 
 def _content(model: Model, format: str) -> bytes | dict[str, bytes]:
     try:
-        return FORMATS[format](model)
+        content = FORMATS[format](model)
     except ValueError as error:
         raise ValueError(f"an export to {format} would change the ids: {error}") from None
+    _refuse_losses(model, format)
+    return content
 
 
 def exported_content(model: Model, format: str) -> bytes | dict[str, bytes]:
@@ -242,13 +196,9 @@ def export_model(
     model = _as_exported(model, format, options or {})
     content = _content(model, format)
     if isinstance(content, bytes):
+        if Path(path).name == "tokenizer.model":  # Under any other name, a file stands alone.
+            files_for(Path(path).parent, {"tokenizer.model": content}, model)
         with atomic_write(path) as file:
             file.write(content)
-        if Path(path).name == "tokenizer.model":  # Under any other name, a file stands alone.
-            _warn_of_stale_files(Path(path).parent, ["tokenizer.model"], model)
-        return
-    template = model.settings.get("chat_template")
-    if isinstance(template, str) and Path(path, JINJA).exists():
-        content[JINJA] = to_bytes(template)  # That file would override the config's.
-    _write_folder(Path(path), _keeping_config(Path(path), content, model))
-    _warn_of_stale_files(Path(path), [*content, *_OVERRIDING], model)
+    else:
+        _write_folder(Path(path), files_for(Path(path), content, model))

@@ -12,13 +12,14 @@ import re
 from contextlib import suppress
 from pathlib import Path
 from time import sleep
-from typing import NamedTuple, cast
+from typing import NamedTuple
+from urllib.parse import unquote
 
 from .._basics.cache import Tables, prepared
 from .._basics.lazy import import_extra
-from .._basics.messages import warn_caller
 from .._basics.running import within
-from .settings import BESIDE, TEMPLATES
+from .settings import BESIDE, CONFIG, TEMPLATES
+from .tekken import TEKKEN
 
 # %% ../../nbs/internals/formats/hub.ipynb #f66fdd05
 _PART = r"\w[\w.-]*"
@@ -34,13 +35,18 @@ class Repository(NamedTuple):
 def hub_name(source: str | os.PathLike[str]) -> Repository | None:
     "What `source` names on the hub, or None if it is a local path."
     found = isinstance(source, str) and re.fullmatch(
-        rf"(hf://)?((?:({_PART})/)?{_PART})(?(1)((?:/{_PART})+)?)(?:@([\w./-]+))?", source, re.ASCII
+        rf"(hf://)?((?:({_PART})/)?{_PART})(?(1)((?:/{_PART})+)?)(?:@([\w./%-]+))?", source, re.ASCII
     )
     if not found:
         return None
     explicit, name, owner, subfolder, revision = found.groups()
+    if explicit and revision and not subfolder:
+        n_parts = 3 if revision.startswith("refs/") else 1
+        parts = revision.rstrip("/").split("/")
+        revision = "/".join(parts[:n_parts])
+        subfolder = "".join(f"/{part}" for part in parts[n_parts:]) or None
     if explicit or (owner and not os.path.exists(owner) and not found[0].lower().endswith(FILE_ENDINGS)):
-        return Repository(name, revision, subfolder and subfolder[1:])
+        return Repository(name, revision and unquote(revision), subfolder and subfolder[1:])
     return None
 
 # %% ../../nbs/internals/formats/hub.ipynb #fc450c2d
@@ -62,17 +68,16 @@ def _cached(repository: Repository, file: str) -> Path | bool:
     return Path(found) if isinstance(found, str) else found is not None
 
 
-def _fetch(repository: Repository, file: str, may_ask: bool = True) -> Path | None:
+def _fetch(repository: Repository, file: str) -> Path | None:
     "The local copy of a repository's file, or None if the repository has no such file."
     import huggingface_hub as hub
     from huggingface_hub import constants, errors
 
     name, revision, subfolder = repository
     cached = _cached(repository, file)
-    failure = cast(Exception, ConnectionError("it is not in the cache"))
-    is_settled = cached and re.fullmatch("[0-9a-f]{40}", revision or "")
-    pauses = (*_PAUSES, 0) if may_ask and not is_settled else ()
-    for pause in pauses:
+    if cached and re.fullmatch("[0-9a-f]{40}", revision or ""):
+        return cached if isinstance(cached, Path) else None
+    for pause in (*_PAUSES, 0):
         try:
             url = hub.hf_hub_url(name, file, revision=revision, subfolder=subfolder)
             # If the file is missing, the download finds that out too, and notes it in the cache.
@@ -86,9 +91,7 @@ def _fetch(repository: Repository, file: str, may_ask: bool = True) -> Path | No
             if _status_of(error) != 429 or cached:
                 break
             sleep(pause)
-    if not cached:
-        raise _explained(name, _status_of(failure), failure)
-    return cached if isinstance(cached, Path) else None
+    raise _explained(name, _status_of(failure), failure)
 
 # %% ../../nbs/internals/formats/hub.ipynb #cddfa4ea
 def _explained(name: str, status: int | None, error: Exception) -> OSError:
@@ -120,7 +123,7 @@ def _template_files(repository: Repository) -> list[str]:
     return [f"{TEMPLATES}/{name}" for name in names if name.endswith(".jinja")]
 
 # %% ../../nbs/internals/formats/hub.ipynb #231a57e0
-_KINDS = ("tokenizer.json", "tokenizer.model", "tekken.json", "vocab.json")
+_KINDS = ("tokenizer.json", "tokenizer.model", TEKKEN, "vocab.json")
 
 
 def _fetch_templates(repository: Repository) -> None:
@@ -131,31 +134,46 @@ def _fetch_templates(repository: Repository) -> None:
         _fetch(repository, file)
 
 
+def _fetch_if_there(repository: Repository, file: str) -> None:
+    with suppress(FileNotFoundError):  # A mirror may not say which kind of "not found" it means.
+        _fetch(repository, file)
+
+
+def _from_hub(repository: Repository) -> Path:
+    found = next(filter(None, (_fetch(repository, file) for file in _KINDS)), None)
+    if found:
+        depth = len(Path(repository.subfolder or "").parts)
+        repository = repository._replace(revision=found.parents[depth].name)
+    if not found or (found.name == "vocab.json" and not _fetch(repository, "merges.txt")):
+        raise FileNotFoundError(
+            f"{repository.name} on the Hugging Face hub has no {', no '.join(_KINDS)} with merges.txt"
+        )
+    for file in (*BESIDE, TEKKEN):
+        if file != CONFIG:
+            _fetch_if_there(repository, file)
+    _fetch_templates(repository)
+    _fetch_if_there(repository, CONFIG)
+    return found
+
+# %% ../../nbs/internals/formats/hub.ipynb #d49746a7
+def _from_cache(repository: Repository) -> Path | None:
+    found = (_cached(repository, file) for file in _KINDS)
+    return next((path for path in found if isinstance(path, Path)), None)
+
+
 def download(name: str, revision: str | None = None, subfolder: str | None = None) -> Path:
     "A local file from which the tokenizer of that repository can be loaded."
     import_extra("huggingface_hub", f"{name} is not a local path, and the hub", "hub", "huggingface_hub")
+    from huggingface_hub import constants
+
     repository = Repository(name, revision, subfolder)
-    found = next(filter(None, (_fetch(repository, file) for file in _KINDS)), None)
-    if found:
-        repository = repository._replace(revision=found.parents[len(Path(subfolder or "").parts)].name)
-    if not found or (found.name == "vocab.json" and not _fetch(repository, "merges.txt")):
-        raise FileNotFoundError(
-            f"{name} on the Hugging Face hub has no {', no '.join(_KINDS)} with merges.txt"
-        )
-    unknown = list[str]()
-    for file in BESIDE:
-        try:
-            with suppress(FileNotFoundError):  # A mirror may not say which kind of "not found" it means.
-                _fetch(repository, file, may_ask=not unknown)
-        except OSError:
-            unknown.append(file)
     try:
-        if not unknown:
-            _fetch_templates(repository)
-    except OSError:
-        unknown.append(TEMPLATES)
-    if unknown:
-        warn_caller(
-            f"the hub did not say whether {name} has {', '.join(unknown)}, so its settings may be incomplete"
-        )
-    return found
+        return _from_hub(repository)
+    except OSError as error:
+        found = _from_cache(repository)
+        if found is None:
+            raise
+        if not (constants.HF_HUB_OFFLINE or _cached(repository, CONFIG)):
+            advice = "try again, or set HF_HUB_OFFLINE=1 to use the cached files without them"
+            raise type(error)(f"{error}; its settings are not in the cache, so {advice}") from None
+        return found

@@ -135,14 +135,18 @@ def refuse_other_models(document: Json) -> None:
         by_fields = "WordPiece"
     kind = field_of(model, "type", str, by_fields)
     if kind != "BPE":
-        raise ValueError(f"the model type {brief(kind)} is not supported: only BPE is")
+        raise ValueError(
+            f"the model type {brief(kind)} is not supported: only BPE is; use the tokenizers library for it"
+        )
     for name in ("continuing_subword_prefix", "end_of_word_suffix"):
         if model.get(name):
             raise unsupported(f"BPE with the {name} {brief(model[name])}")
     if model.get("dropout"):
         raise ValueError('dropout is not supported: set "dropout" to null to load the file without it')
     for name in filter(document.get, ("truncation", "padding")):
-        warn_caller(f"the file's {name} is not used: every text is encoded whole, and not padded")
+        warn_caller(
+            f"the file's {name} is not used: tokenizers obeys it, but transformers does not, nor do we"
+        )
 
 # %% ../../nbs/internals/formats/huggingface.ipynb #4ffe0f97
 def read_tokens(spellings: Iterable[str], added: Mapping[str, object]) -> dict[str, bytes]:

@@ -59,10 +59,19 @@ _SPLITS = {
 }
 
 
+def _pre_tokenizers(document: Json) -> Iterator[tuple[str, Json]]:
+    "The steps of the pre-tokenizer, with each regex in the form that version 1.0 gives it."
+    for kind, step in steps(document.get("pre_tokenizer"), "pretokenizers"):
+        match step:
+            case {"type": "Split", "pattern": {"Regex": {"pattern": str(source), "syntax": "oniguruma"}}}:
+                step = _isolating(source) | {key: value for key, value in step.items() if key != "pattern"}
+        yield kind, step
+
+
 def _all_steps(document: Json) -> Iterator[tuple[str, Json]]:
     yield from steps(document.get("normalizer"), "normalizers")
     yield from steps(document.get("piece_normalizer"), "normalizers")
-    yield from steps(document.get("pre_tokenizer"), "pretokenizers")
+    yield from _pre_tokenizers(document)
 
 
 def _splits_at_spaces(kind: str, step: Json) -> bool:
@@ -119,7 +128,7 @@ def _user_defined_steps(texts: Iterable[str], has_bytes: bool = True) -> list[Js
 
 def _user_defined_in(document: Json, candidates: Iterable[str]) -> list[str]:
     "Those of the `candidates` that the file isolates as we would, or none if its steps are not ours."
-    found = [step for _, step in steps(document.get("pre_tokenizer"), "pretokenizers")][:2]
+    found = [step for _, step in _pre_tokenizers(document)][:2]
     source = field_of(found[0], "pattern", dict, {}).get("Regex") if found else None
     if not (isinstance(source, str) and document["model"].get("ignore_merges")):
         return []

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .._basics.fields import Json, brief, parse_json, read_whole, read_whole_text, whole_text
+from .._basics.fields import Json, brief, field_of, parse_json, read_whole, read_whole_text, whole_text
 from .._basics.limits import MAX_MODEL_BYTES
 from .._basics.messages import naming, warn_unused
 from .._basics.writing import atomic_write
@@ -29,10 +29,18 @@ from .objects import encoding_named, files_that_define, is_openai_name, model_of
 from .ranks import RANK_LINE, model_of_ranks, published_model, read_and_recognise
 from .reloading import remembered
 from .sentencepiece import is_sentencepiece, read_sentencepiece
-from .settings import BESIDE, TEMPLATES, config_in, warn_if_renumbered, with_config
-from .tekken import read_tekken
+from bpe_nb._formats.settings import (
+    config_in,
+    listed_tokens,
+    named_tokens,
+    refuse_if_renumbered,
+    settings_files_in,
+    with_config,
+)
+from .tekken import TEKKEN, read_tekken, with_tekken_pattern
 from .._model.alphabets import Bytes, Characters
-from .._model.model import Model, with_special_tokens
+from .._model.model import Model
+from .._model.special_tokens import refuse_ordinary, with_special_tokens
 from .._text.added_tokens import checked_special_tokens
 from .._text.dialects import our_pattern, with_sets_spelled_out
 from .._text.patterns import PATTERNS, regex_of
@@ -92,7 +100,6 @@ def _json_beside(path: Path, name: str) -> Json:
         return parse_json(read_whole_text(path.with_name(name))) if path.with_name(name).exists() else {}
 
 # %% ../../nbs/internals/formats/loading.ipynb #e6ec149d
-_WITH_CONFIG = ("tokenizer.json", "tokenizer.model")  # Under any other name, a file stands alone.
 _PAIRS = (("vocab.json", "merges.txt"), ("encoder.json", "vocab.bpe"))
 
 
@@ -111,11 +118,13 @@ def _from_pair(path: Path, ids: Json, merges: str, pattern: str | None, declared
     return model if pattern is None else replace(model, splits=(_split_for(pattern),))
 
 # %% ../../nbs/internals/formats/loading.ipynb #301c3d7e
+_WITH_CONFIG = ("tokenizer.json", "tokenizer.model")
+
+
 def _files_with(path: Path, has_company: bool) -> list[Path]:
     found = [path]
     if has_company or path.name.endswith((*_PAIRS[0], *_PAIRS[1], *_WITH_CONFIG)):
-        found += [path.with_name(name) for name in BESIDE]
-        found += sorted(path.parent.glob(f"{TEMPLATES}/*.jinja"))
+        found += [*settings_files_in(path.parent), path.with_name(TEKKEN)]
         for side in (0, 1):
             with suppress(ValueError):
                 found.append(_partner(path, side))
@@ -153,15 +162,30 @@ def _from_ranks(text: str, pattern: str | None) -> Model:
     split = _split_for(pattern)
     return replace(model, splits=(split,)) if split.pinned else model
 
+# %% ../../nbs/internals/formats/loading.ipynb #95dc627e
+def _ranks_with_config(model: Model, config: Json) -> Model:
+    listed = {field_of(entry, "content", str): entry for entry in listed_tokens(config)}
+    new = {text: entry["id"] for text, entry in listed.items() if model.added_ids.get(text) != entry["id"]}
+    model = with_special_tokens(model, new, may_move=True) if new else model
+    for entry in named_tokens(config):
+        if entry.get("content") not in model.added_ids:
+            raise ValueError(
+                f"the config gives a role to {brief(entry.get('content'))}, and no id; "
+                "name the rank file itself, and give the ids in `special_tokens=...`"
+            )
+    return with_config(model, config | {"auto_map": None}, is_json=False)
+
 # %% ../../nbs/internals/formats/loading.ipynb #72080bc9
-def _from_json(path: Path, document: Json, pattern: str | None, declared: Collection[str]) -> Model:
+def _from_json(
+    path: Path, document: Json, pattern: str | None, declared: Collection[str], has_config: bool
+) -> Model:
     if any(len(key) == 1 for key in document):
         merges = _partner(path, 1)
         with _reading(merges.name):
             merges_text = read_whole_text(merges)
         return _from_pair(path, document, merges_text, pattern, declared)
     if document.keys() >= {"config", "vocab"}:
-        return _own_pattern(read_tekken(document), pattern)
+        return _own_pattern(_configured(read_tekken(document), path, has_config, is_json=False), pattern)
     kind = document.get("format")
     if kind != FORMAT and (kind or "merges" in document):
         raise ValueError(f"the field 'format' is {brief(kind)}, and a byte-level model has {FORMAT!r} there")
@@ -170,14 +194,18 @@ def _from_json(path: Path, document: Json, pattern: str | None, declared: Collec
     if kind == FORMAT:
         return _own_pattern(read_model(document), pattern)
     if has_character_alphabet(document):
-        model = with_exact_tokens(_configured(read_pieces(document), path, is_json=True), document)
-    else:
-        model = _configured(read_huggingface(document), path, is_json=True)
+        model = with_exact_tokens(
+            _configured(read_pieces(document), path, has_config, is_json=True), document
+        )
+        return _own_pattern(model, pattern)
+    model = _configured(read_huggingface(document), path, has_config, is_json=True)
+    if has_config:
+        model = with_tekken_pattern(model, _json_beside(path, TEKKEN), config_in(path.parent))
     return _own_pattern(model, pattern)
 
 
-def _configured(model: Model, path: Path, is_json: bool) -> Model:
-    return with_config(model, config_in(path.parent), is_json) if path.name in _WITH_CONFIG else model
+def _configured(model: Model, path: Path, has_config: bool, is_json: bool) -> Model:
+    return with_config(model, config_in(path.parent), is_json) if has_config else model
 
 
 def _own_pattern(model: Model, pattern: str | None) -> Model:
@@ -186,21 +214,23 @@ def _own_pattern(model: Model, pattern: str | None) -> Model:
     return model
 
 # %% ../../nbs/internals/formats/loading.ipynb #52e62b7c
-def _from_file(path: Path, pattern: str | None, declared: Collection[str]) -> Model:
+def _from_file(path: Path, pattern: str | None, declared: Collection[str], has_config: bool = True) -> Model:
     data = read_whole(path)
     if is_sentencepiece(data):
-        warn_if_renumbered(path.parent)
-        return _own_pattern(_configured(read_sentencepiece(data), path, is_json=False), pattern)
+        refuse_if_renumbered(path.parent)
+        return _own_pattern(_configured(read_sentencepiece(data), path, has_config, is_json=False), pattern)
     text = whole_text(data)
     first_line = re.match(r"\s*([^\r\n]{0,2000})", text)
     first = first_line[1] if first_line else ""
     if not first:
         raise ValueError("the file is empty")
     if re.match(r'\s*\{\s*("[^\r\n]|\}\s*\Z|"?\Z)', text):
-        return _from_json(path, parse_json(text), pattern, declared)
+        return _from_json(path, parse_json(text), pattern, declared, has_config)
     line = RANK_LINE.fullmatch(first)
     if line and len(line[1]) % 4 == 0:
-        return _from_ranks(text, pattern)
+        model = _from_ranks(text, pattern)
+        is_configured = has_config and settings_files_in(path.parent)
+        return _ranks_with_config(model, config_in(path.parent)) if is_configured else model
     if first.startswith("#version") or [len(part) for part in first.split()] == [1, 1]:
         return _from_pair(path, _json_beside(path, _partner(path, 0).name), text, pattern, declared)
     formats = "a bpe_nb model, a tokenizer.json, a SentencePiece model, a GPT-2 file or a rank file"
@@ -214,7 +244,10 @@ def _as_asked(model: Model, tokens: Collection[str], missing_bytes: str | None) 
         warn_unused("missing_bytes", "this vocabulary lacks none")
     elif missing_bytes:
         model = replace(model, alphabet=Bytes(missing_bytes == "drop"))
-    return with_special_tokens(model, tokens, may_move=True) if tokens else model
+    if tokens:
+        model = with_special_tokens(model, tokens, may_move=True)
+        refuse_ordinary(model, (token for token in model.added_tokens if token.text in tokens))
+    return model
 
 
 def _from_object(source: Any, pattern: str | None, declared: Collection[str], subfolder: str | None) -> Model:
@@ -251,13 +284,15 @@ def load_model(
     if not isinstance(source, str | os.PathLike):
         return of_object(source)
     path = _locate(source, subfolder)
+    is_named_itself = path == Path(source)
+    has_config = not is_named_itself or path.name in _WITH_CONFIG
 
     def load() -> Model:
         with _reading(path if os.path.exists(source) else source):
-            model = _from_file(path, pattern, declared)
+            model = _from_file(path, pattern, declared, has_config)
         return _as_asked(model, tokens, missing_bytes)
 
-    return remembered(lambda: _files_with(path, True), options, load)
+    return remembered(lambda: _files_with(path, True), (options, has_config), load)
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:

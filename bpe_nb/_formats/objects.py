@@ -16,28 +16,56 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from .._basics.fields import brief
+from .._basics.fields import Json, brief, parse_json
 from .._basics.lazy import import_extra
-from .._basics.messages import warn_caller
 from .._basics.running import within
 from .hub import FILE_ENDINGS
 from .ranks import model_of_ranks
 from .sentencepiece import read_sentencepiece
+from .settings import BESIDE, CONFIG, carried, config_in, json_file, named_tokens
 from .steps import pinned_splits
 from .._model.model import Model
 from .._text.added_tokens import AddedToken
 from .._text.dialects import our_pattern
-from .._text.patterns import NAMED
 
 # %% ../../nbs/internals/formats/objects.ipynb #5f1ff508
 def model_of_encoding(encoding: Any) -> Model:
     model = model_of_ranks(encoding._mergeable_ranks, our_pattern(encoding._pat_str, "fancy-regex"))
-    if model.pattern not in (None, *NAMED):
-        warn_caller("tiktoken drops any text that its pattern does not match, and here such text gets ids")
     special = sorted(encoding._special_tokens.items(), key=lambda item: "reserved" not in item[0])
     vocab = {**{id_: text.encode() for text, id_ in special}, **model.vocab}
     added = tuple(AddedToken(text, id_) for text, id_ in special)
     return replace(model, vocab=vocab, added_tokens=added, splits=pinned_splits([model.pattern]))
+
+# %% ../../nbs/internals/formats/objects.ipynb #674b49a5
+def _without_idle_roles(config: Json, added: set[str]) -> Json:
+    kept = Json()
+    for key, value in carried(config).items():
+        if isinstance(value, list) and key.endswith("_special_tokens"):
+            kept[key] = [text for text in value if text in added]
+        elif isinstance(value, dict) and key.endswith("_special_tokens"):
+            kept[key] = {role: text for role, text in value.items() if text in added}
+        elif all(entry["content"] in added for entry in named_tokens({key: value})):
+            kept[key] = value
+    return kept
+
+
+def _save_transformers(source: Any, folder: Path) -> None:
+    source.save_pretrained(folder)
+    saved = config_in(folder)
+    config = _without_idle_roles(saved, {str(token) for token in source.added_tokens_decoder.values()})
+    for side in ("padding_side", "truncation_side"):
+        if side in config or getattr(source, side) != "right":
+            config[side] = getattr(source, side)
+    if hasattr(source, "backend_tokenizer"):
+        backend = parse_json(source.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
+        (folder / "tokenizer.json").write_bytes(json_file(backend))
+    else:
+        idle = carried(saved).keys() - config.keys()
+        config = saved | config | dict.fromkeys(idle)
+    for name in BESIDE:
+        if name.endswith(".json"):
+            (folder / name).unlink(missing_ok=True)
+    (folder / CONFIG).write_bytes(json_file(config))
 
 
 def model_of_object(source: Any, read: Callable[[Path], Model]) -> Model:
@@ -48,7 +76,7 @@ def model_of_object(source: Any, read: Callable[[Path], Model]) -> Model:
         return read_sentencepiece(source.serialized_model_proto())
     with TemporaryDirectory() as folder:
         if hasattr(source, "save_pretrained") and hasattr(source, "convert_tokens_to_ids"):
-            source.save_pretrained(folder)
+            _save_transformers(source, Path(folder))
         elif type(source).__module__.startswith("tokenizers") and hasattr(source, "save"):
             source.save(os.path.join(folder, "tokenizer.json"))
         else:

@@ -15,7 +15,6 @@ from math import copysign
 from typing import Any, NamedTuple
 
 from .._basics.fields import brief
-from .._basics.messages import warn_caller
 from .protobuf import Message, last_of, read_message, values_of, write_message
 from .ranks import check_joins, last_merge
 from .steps import unsupported
@@ -74,14 +73,14 @@ def _merges(pieces: Iterable[Piece]) -> list[Pair]:
     ranks = dict.fromkeys(scores, -1) | {text: rank for rank, text in enumerate(order)}
     tied = [b for a, b in pairwise(order) if keys[a] == keys[b] and (a + b).strip(" ")]
     if tied:
-        warn_caller(
-            f"{len(tied):,} pieces, such as {brief(tied[0])}, tie with another's score; "
-            "where two of them compete, the ids may not be sentencepiece's"
-        )
+        raise unsupported(f"a tie between the scores of pieces, as {brief(tied[0])} has,")
     pairs = filter(None, (last_merge(text, ranks) for text in order))
     return [(left.encode(), right.encode()) for left, right in pairs]
 
 # %% ../../nbs/internals/formats/sentencepiece.ipynb #39cc2374
+_UNKNOWN_TEXT = " ⁇ ".encode()
+
+
 def _checked_specs(top: Message) -> tuple[Message, Message]:
     if not {2, 3} <= top.keys():
         raise ValueError("the SentencePiece model is cut short: no settings follow its pieces")
@@ -89,17 +88,20 @@ def _checked_specs(top: Message) -> tuple[Message, Message]:
     kind = last_of(trainer, 3, 1)
     if kind != 2:
         name = {1: "Unigram", 3: "word", 4: "character"}.get(kind, "unknown")
-        raise ValueError(f"SentencePiece's {name} model is not supported: only BPE is")
+        raise ValueError(
+            f"SentencePiece's {name} model is not supported: only BPE is; the sentencepiece library runs it, "
+            "and so does the tokenizers library once transformers has converted it"
+        )
+    can_be_unknown = not last_of(trainer, 35, 0)  # 35 is byte_fallback.
     refused = {
         "treat_whitespace_as_suffix": last_of(trainer, 24, 0),
         "escape_whitespaces=false": not last_of(normalizer, 5, 1),
         "a denormalizer": last_of(reverse, 2, b""),
+        "an unk_surface of its own": can_be_unknown and last_of(trainer, 44, _UNKNOWN_TEXT) != _UNKNOWN_TEXT,
     }
     for name, is_present in refused.items():
         if is_present:
             raise unsupported(name)
-    if last_of(trainer, 44, " ⁇ ".encode()) != " ⁇ ".encode():
-        warn_caller("the file's unk_surface is not used: an unknown token decodes as ' ⁇ '")
     return trainer, normalizer
 
 # %% ../../nbs/internals/formats/sentencepiece.ipynb #f9e5177c
@@ -201,15 +203,13 @@ def write_sentencepiece(model: Model) -> bytes:
     for role, (id_field, text_field, _) in _ROLES.items():
         text = model.settings.get(role)
         if text and pieces[model.added_ids[text]].kind != CONTROL:
-            warn_caller(f"sentencepiece will see no {role}, since {brief(text)} is not a control piece")
+            raise ValueError(
+                f"the {role} {brief(text)} is not a control piece; to leave the role out, say `{role}=''`"
+            )
         if text:
             trainer += [(id_field, model.added_ids[text]), (text_field, text.encode())]
         else:
             trainer.append((id_field, -1))
-    if model.template.after:
-        warn_caller(
-            "the format sentencepiece has no place for the tokens that the template adds after a text"
-        )
     name = b"user_defined" if normalizer.charsmap else b"identity"
     spec = write_message(
         [(1, name), (2, normalizer.charsmap), (3, normalizer.prefixes_early), (4, normalizer.trims)]

@@ -6,19 +6,21 @@
 __all__ = ['count_blocks', 'saved_counts_in', 'has_counts', 'splitter_for', 'check_settings', 'summed_counts', 'count']
 
 # %% ../../nbs/internals/jobs/counting.ipynb #eae99f96
+import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import chain, filterfalse
 from math import inf
 from typing import Any, cast
 
-from .._basics.interface import GPT2
+from .._basics.interface import O200K
 from .._basics.limits import whole_number
-from .._basics.messages import sharing_options, warn_caller
+from .._basics.messages import sharing_options
 from .._basics.running import Run
 from .._corpus.corpus import Corpus, parts_of, stored_size, with_sources
 from .._corpus.named import SourceContent, Sources, for_each
 from .._corpus.reading import report_reading
-from .._corpus.rows import ReadingLog, listed
+from .._corpus.rows import ReadingLog
 from .._corpus.sources import Source
 from .._engine.backends import Backend, backend_for, look_ahead
 from .._engine.plain import Plain
@@ -69,7 +71,9 @@ def splitter_for(
     splitter = Splitter.for_training(pattern, special_tokens)
     for source in sources:
         for _, theirs, special in _settings_in(source, saved_counts_in(source)):
-            return Splitter.for_training(theirs if pattern is GPT2 else pattern, splitter.declared or special)
+            return Splitter.for_training(
+                theirs if pattern is O200K else pattern, splitter.declared or special
+            )
     return splitter
 
 # %% ../../nbs/internals/jobs/counting.ipynb #60cffd88
@@ -84,16 +88,25 @@ def check_settings(source: SourceContent, splitter: Splitter, has_ids: bool = Fa
                 f"{name} was counted with the special tokens {special!r:.200}, "
                 f"not {splitter.added_texts!r:.200}"
             )
-        uncut = [text for text in splitter.added_texts if text not in special]
-        if uncut:
-            warn_caller(
-                f"{name} was counted without {listed(uncut[:3])}, which count as plain text if it had any"
-            )
         if has_ids and splitter.normalizer != Splitter.for_training(pattern, ()).normalizer:
             raise ValueError(
                 f"{name} was counted as it stands, and this model normalizes; give the text itself"
             )
     return saved
+
+# %% ../../nbs/internals/jobs/counting.ipynb #35feb747
+def _refuse_uncut(counts: WordCounts, splitter: Splitter, name: str) -> None:
+    uncut = [text for text in splitter.added_texts if text not in counts.special_counts]
+    all_words = counts.packed.data.tobytes() if uncut else b""
+    occurs = cache(all_words.__contains__)
+    for text in uncut:
+        words = splitter.words(text.encode())
+        parts = [part for word in words for part in re.findall(rb"(?s)[a-z]+|.", word)]
+        if all(map(occurs, parts)):
+            raise ValueError(
+                f"{name} was counted without the special token {text!r:.60}, and may have held it; "
+                "give the text itself, or count it again with the model's special tokens"
+            )
 
 # %% ../../nbs/internals/jobs/counting.ipynb #9562e0ae
 def _count_batch(job: tuple[Splitter, str], batch: Iterable[Block]) -> dict[str, Any]:
@@ -166,7 +179,9 @@ def _parts(
     room: float,
     on_read: OnRead,
 ) -> Iterator[WordCounts]:
-    for counts in [text] if isinstance(text, WordCounts) else (load_counts(str(file.path)) for file in saved):
+    in_files = ((file.name, load_counts(str(file.path))) for file in saved)
+    for name, counts in [("the text", text)] if isinstance(text, WordCounts) else in_files:
+        _refuse_uncut(counts, splitter, name)
         special = dict.fromkeys(splitter.added_texts, 0) | counts.special_counts
         yield WordCounts(counts.packed, counts.pattern, special)
     if isinstance(text, WordCounts):

@@ -26,6 +26,7 @@ from .._engine.plain_merger import DropoutSampler
 from .._model.alphabets import Characters
 from .._model.model import Model
 from .._model.words import Packed, Words
+from .._text.added_tokens import Special
 from .._text.documents import BLOCK_BYTES, Block, Chunk, blocks, chunks_of
 from .._text.splitting import Splitter
 from ..stages.text import to_text
@@ -37,12 +38,12 @@ class Encoder:
         self.engine = checked_engine(engine)
         self.switch = Switch(engine, "encode", lambda backend: backend.encoder(model), call_bytes=250)
         # The compiled engine's one call for a short text, once that engine is in use.
-        self.short: Callable[[bytes, bool], list[int] | None] | None = None
+        self.short: Callable[[bytes, Special], list[int] | None] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.model, self.engine)
 
-    def encode(self, data: bytes, special: bool = True, continues: bool = False) -> list[int]:
+    def encode(self, data: bytes, special: Special = True, continues: bool = False) -> list[int]:
         "The ids of `data`, all in one go."
         if self.model.missing_bytes:
             self.report_dropped(self.n_dropped(data))
@@ -72,7 +73,7 @@ class Encoder:
         return np.arange(self.model.max_id + 1).astype(object)
 
     def encode_text(
-        self, data: bytes, special: bool = True, sampler: DropoutSampler | None = None
+        self, data: bytes, special: Special = True, sampler: DropoutSampler | None = None
     ) -> list[int]:
         if sampler is None and len(data) <= BLOCK_BYTES // 2:
             return self.encode(data, special)
@@ -85,7 +86,7 @@ class Encoder:
                 ids += (few if ints is None else ints.take(few)).tolist()
         return ids
 
-    def count(self, data: bytes, special: bool = True) -> int:
+    def count(self, data: bytes, special: Special = True) -> int:
         if len(data) < 4096:
             return len(self.encode(data, special))
         return sum(len(ids) for ids, _ in self.encode_chunks(chunks_of(data), special))
@@ -94,15 +95,15 @@ class Encoder:
         "The ids of words that are split already."
         return self.switch.after(4 * len(words.data)).encode_words(words, sampler)
 
-    def cutter(self, special: bool, sampler: DropoutSampler | None = None) -> Splitter:
+    def cutter(self, special: Special, sampler: DropoutSampler | None = None) -> Splitter:
         "What says where a stream may be cut."
         splitter = self.model.word_splitter if sampler else self.model.splitter
-        return splitter if special else splitter.ordinary
+        return splitter.ordinary if special is False else splitter
 
     def encode_blocks(
         self,
         blocks: Iterable[Block],
-        special: bool = True,
+        special: Special = True,
         sampler: DropoutSampler | None = None,
         workers: int | None = None,
         step: Step = just_encode,
@@ -114,7 +115,7 @@ class Encoder:
     def encode_chunks(
         self,
         chunks: Iterable[Chunk],
-        special: bool = True,
+        special: Special = True,
         sampler: DropoutSampler | None = None,
         workers: int | None = None,
     ) -> Iterator[Encoded]:

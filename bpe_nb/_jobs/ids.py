@@ -19,7 +19,7 @@ from typing import Any, BinaryIO, Literal
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._basics.messages import warn_caller, warn_unused
+from .._basics.messages import warn_unused
 from .._corpus.archives import compression_of
 from .._corpus.sources import peek
 from .._corpus.text_files import other_kind, read_text
@@ -235,7 +235,7 @@ def _not_bare(head: bytes, dtype: str) -> str | None:
 def read_ids(
     chunks: Iterable[bytes],
     bare_type: str | None = None,
-    told_by: Literal["guess", "user", "manifest"] = "user",
+    told_by: Literal["guess", "user"] = "user",
     npy: bool = False,
 ) -> Iterator[Ids]:
     "The ids in a file: NumPy's format or llm.c's, or else a bare array of `bare_type`, or else text."
@@ -252,9 +252,7 @@ def read_ids(
         if b"\0" in head and not head.startswith((b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")):
             raise ValueError("not decimal ids; for a bare array say `dtype='uint16'` or `dtype='uint32'`")
         return _decimal_ids(read_text(chunks, "the ids", errors="replace"))
-    what = None if told_by == "manifest" else _not_bare(head, bare_type)
+    what = _not_bare(head, bare_type) if told_by == "guess" else None
     if what:
-        if told_by == "guess":
-            raise ValueError(f"this looks like {what} (if it does hold ids, say `dtype='{bare_type}'`)")
-        warn_caller(f"the ids are read as {bare_type}, but this looks like {what}")
+        raise ValueError(f"this looks like {what} (if it does hold ids, say `dtype='{bare_type}'`)")
     return _binary_ids(chunks, np.dtype(DTYPES[bare_type]))

@@ -112,7 +112,7 @@ def words_under(model: Model, words: Packed, engine: str) -> Words:
 
 # %% ../../nbs/internals/jobs/learning.ipynb #e9f8afe2
 Rule = Callable[[bytes], bool]
-Report = Callable[[str, str], object]
+Report = Callable[[str], object]  # hears the name of a language that has dropped out
 
 
 def _permits(model: Model, tokens: list[bytes], rule: Rule | None) -> Permits | None:
@@ -145,8 +145,8 @@ def _batches(
 
     def contender(language: Language) -> Contender:
         training, parallel = (words_under(model, counts.packed, engine) for counts in language[1:])
-        sizes = _n_tokens(language.parallel, parallel), int(parallel.counts.sum())
-        return Contender(language.name, trainer(training), trainer(parallel), *sizes)
+        n_tokens = _n_tokens(language.parallel, parallel)
+        return Contender(language.name, trainer(training), trainer(parallel), n_tokens)
 
     if not goal.languages:
         return cast(Iterable[Batch], trainer(words).batches())
@@ -184,14 +184,6 @@ def _steps(
         words = words_under(model, counts.packed, engine)
 
 # %% ../../nbs/internals/jobs/learning.ipynb #96e0c4dd
-_EVENTS = {
-    "dropped": "{name!r} ran out of {pairs} at {size:,} tokens, and dropped out of the fair merges",
-    "ceiling": "from {size:,} tokens on, {name!r} has nearly one token for each word and still needs the "
-    "most, so it takes merges that gain it little; only a pattern that makes fewer words of it can help, "
-    "as o200k does for scripts with vowel marks",
-}
-
-
 class Learned(NamedTuple):
     merges: list[Pair]
     vocab_size: int
@@ -212,8 +204,10 @@ def learn_merges(
     n_long_bytes = sum(len(token) for token in model.vocab.values() if len(token) > LONG_TOKEN)
     merges = list[Pair]()
     n_kept = 0
-    events = dict[tuple[str, str], int]()
-    steps = _steps(model, counts, words, goal, run.engine, rule, lambda *key: events.setdefault(key, n_made))
+    dropped = dict[str, int]()  # each language that drops out -> the number of tokens made before
+    steps = _steps(
+        model, counts, words, goal, run.engine, rule, lambda name: dropped.setdefault(name, n_made)
+    )
     ran_into: Any = None
     with run.bar("Merging", n_wanted, " merges") as shown:
         while n_made < n_wanted and to_save > 0:
@@ -239,8 +233,9 @@ def learn_merges(
                 shown.update(64)
         shown.update(n_made % 64)
     pairs = "pairs" if goal.min_frequency <= 1 else "pairs that are frequent enough"
-    for (name, event), n_before in events.items():
-        warn_caller(_EVENTS[event].format(name=name, size=size + n_before, pairs=pairs))
+    for name, n_before in dropped.items():
+        when = f"at {size + n_before:,} tokens"
+        warn_caller(f"{name!r} ran out of {pairs} {when}, and dropped out of the fair merges")
     return Learned(merges[:n_kept], size + n_made, ran_into)
 
 # %% ../../nbs/internals/jobs/learning.ipynb #4dbdb513

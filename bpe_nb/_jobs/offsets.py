@@ -18,6 +18,7 @@ from .._basics.utf8 import Text, to_bytes
 from .._engine.plain import PlainEncoder
 from .encoding import Encoder
 from .._model.model import Model
+from .._text.added_tokens import Special
 from .._text.alignment import byte_spans
 
 # %% ../../nbs/internals/jobs/offsets.ipynb #46146cfd
@@ -49,7 +50,7 @@ def _after_unknown(model: Model, word: bytes, at: int) -> int:
     return at
 
 
-def _lossy_ends(model: Model, data: bytes, special: bool) -> Iterator[int]:
+def _lossy_ends(model: Model, data: bytes, special: Special) -> Iterator[int]:
     "Where each token ends in the rewritten text, when tokens do not spell all of it."
     done = 0
     plain = PlainEncoder(model)
@@ -71,7 +72,7 @@ def _lossy_ends(model: Model, data: bytes, special: bool) -> Iterator[int]:
             done += len(word)
 
 # %% ../../nbs/internals/jobs/offsets.ipynb #79f7fe90
-def _spans(encoder: Encoder, text: Text, unit: str, special: bool) -> NDArray[np.int64]:
+def _spans(encoder: Encoder, text: Text, unit: str, special: Special) -> NDArray[np.int64]:
     data = to_bytes(text)
     model = encoder.model
     if model.alphabet.loses_text:
@@ -88,7 +89,9 @@ def _spans(encoder: Encoder, text: Text, unit: str, special: bool) -> NDArray[np
     return spans
 
 
-def offsets(encoder: Encoder, text: Text, unit: str = "char", special: bool = True) -> list[tuple[int, int]]:
+def offsets(
+    encoder: Encoder, text: Text, unit: str = "char", special: Special = True
+) -> list[tuple[int, int]]:
     "The start and end in `text` of each token of `encode(text)`, counted in characters or in bytes."
     if unit not in ("char", "byte"):
         raise ValueError(f"unit must be 'char' or 'byte', not {unit!r:.60}")
@@ -116,7 +119,7 @@ AnyText = TypeVar("AnyText", str, bytes)
 
 
 class _Budget(Generic[AnyText]):
-    def __init__(self, encoder: Encoder, text: AnyText, max_tokens: int, special: bool) -> None:
+    def __init__(self, encoder: Encoder, text: AnyText, max_tokens: int, special: Special) -> None:
         self.encoder = encoder
         self.text: AnyText = text
         self.chars = text if isinstance(text, str) else characters(to_bytes(text))
@@ -175,7 +178,7 @@ def _splits_a_pair(chars: str, at: int) -> bool:
 
 # %% ../../nbs/internals/jobs/offsets.ipynb #26459124
 def cut(
-    encoder: Encoder, text: AnyText, max_tokens: int, special: bool = True, keep: str = "start"
+    encoder: Encoder, text: AnyText, max_tokens: int, special: Special = True, keep: str = "start"
 ) -> AnyText:
     "The start or the end of `text`, in whole characters, that encodes to at most `max_tokens` ids."
     if keep not in ("start", "end"):
@@ -189,7 +192,7 @@ def cut(
     return budget.part(n_chars - budget.n_at_end(), n_chars)
 
 
-def chunks(encoder: Encoder, text: AnyText, max_tokens: int, special: bool = True) -> list[AnyText]:
+def chunks(encoder: Encoder, text: AnyText, max_tokens: int, special: Special = True) -> list[AnyText]:
     "`text` in consecutive pieces of whole characters, each of which encodes to at most `max_tokens` ids."
     budget = _Budget(encoder, text, whole_number(max_tokens, "max_tokens", 1), special)
     pieces: list[AnyText] = []

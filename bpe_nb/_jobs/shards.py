@@ -13,7 +13,7 @@ import shutil
 import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from hashlib import sha256
 from itertools import chain, groupby, zip_longest
@@ -34,9 +34,17 @@ from .._corpus.corpus import Corpus, parts_of, stored_size, with_sources
 from .._corpus.reading import Reading, kind_of, report_reading
 from .._corpus.rows import ReadingLog
 from .._engine.plain import Encoded
-from .._formats.native import is_fingerprint
-from .._formats.reloading import remembered_fingerprint
+from .._formats.fingerprints import is_fingerprint, remembered_fingerprint, vocabulary_mark
 from .cluster import batches, check_client, cluster_map, connected, workers_can_read
+from bpe_nb._jobs.framing import (
+    Framing,
+    framed,
+    naming_the_file,
+    other_side,
+    refuse_empty_side,
+    runs_of,
+    special_in,
+)
 from .ids import checked_layout, noting_ends, read_ends, write_binary
 from .megatron import write_index
 from bpe_nb._jobs.shard_folders import (
@@ -51,7 +59,6 @@ from bpe_nb._jobs.shard_folders import (
     read_manifest,
     shard_is_whole,
 )
-from .token_files import Framing, framed, other_side, warn_if_one_sided
 from .._text.documents import BLOCK_BYTES, Block, Documents, OnRead, blocks
 from .._text.sampling import at_most, passages
 
@@ -151,6 +158,10 @@ class ShardJob:
     def layout(self) -> str | None:
         return self.settings.get("layout")
 
+    def for_part(self, part: Corpus) -> "ShardJob":
+        "This job, with the rule for special tokens that suits the files of `part`."
+        return replace(self, framing=replace(self.framing, special=special_in(part, self.framing)))
+
     def divided(
         self,
         part: Corpus,
@@ -162,7 +173,7 @@ class ShardJob:
         "The blocks of `part` as workers have prepared them, if they can."
         framing = self.framing
         shard_bytes = self.settings["shard_bytes"]
-        special = not self.framing.ordinary
+        special = framing.special
         if (
             framing.validation
             or shard_bytes < _LEAST_DIVIDED_SHARD
@@ -181,7 +192,7 @@ class ShardJob:
         encoder = self.framing.encoder
         chosen = self.framing.chosen(part._read(log, on_read, encoder.engine), number)
         chunks = passages(chosen, at_most(size))
-        return blocks(chunks, encoder.cutter(not self.framing.ordinary), size)
+        return blocks(chunks, encoder.cutter(self.framing.special), size)
 
     def shards(
         self, number: int, text: Iterable[Block], is_stream: bool = True
@@ -196,9 +207,7 @@ class ShardJob:
 
     def encode(self, text: Iterable[Block], workers: int | None = 1) -> Iterator[Encoded]:
         framing = self.framing
-        return framing.encoder.encode_blocks(
-            text, not framing.ordinary, None, workers, partial(framed, framing)
-        )
+        return framing.encoder.encode_blocks(text, framing.special, None, workers, partial(framed, framing))
 
     def refusal(self, what: str) -> ValueError:
         return ValueError(
@@ -216,6 +225,9 @@ class ShardJob:
                 raise self.refusal("another model")
 
 # %% ../../nbs/internals/jobs/shards.ipynb #c4a93181
+_RECEIPT_VERSION = 2
+
+
 def read_receipt(job: ShardJob, name: str) -> Json | None:
     "The receipt called `name`, if there is one. It must be for the same settings."
     path = job.folder / UNFINISHED / f"{name}.json"
@@ -223,13 +235,15 @@ def read_receipt(job: ShardJob, name: str) -> Json | None:
         return None
     with naming(path):
         receipt = parse_json(path.read_text("utf-8"))
+    if receipt.get("receipt") != _RECEIPT_VERSION:
+        raise job.refusal("another release of bpe_nb, whose unfinished run this one cannot resume")
     job.check_settings(receipt)
     return receipt
 
 
 def _write_receipt(job: ShardJob, name: str, **content: Any) -> None:
     with atomic_write(job.folder / UNFINISHED / f"{name}.json", tidy=False) as file:
-        file.write(json.dumps(job.settings | content).encode())
+        file.write(json.dumps({"receipt": _RECEIPT_VERSION} | job.settings | content).encode())
 
 
 def ends_path(job: ShardJob, shard_name: str) -> Path:
@@ -243,7 +257,7 @@ def _is_whole(job: ShardJob, shard: Json) -> bool:
     return has_ends and shard_is_whole(job.folder, shard, job.framing.dtype, job.layout)
 
 # %% ../../nbs/internals/jobs/shards.ipynb #f5c80661
-Encode = Callable[[Iterable[Block]], Iterable[Encoded]]
+Encode = Callable[[ShardJob, Iterable[Block]], Iterable[Encoded]]
 
 
 def _prepared_ids(job: ShardJob, text: Iterable[Block]) -> Iterator[Encoded]:
@@ -258,7 +272,7 @@ def _write_shard(job: ShardJob, name: str, text: ShardText, encode: Encode) -> J
     path = job.folder / name
     dtype = job.framing.dtype
     with atomic_write(ends_path(job, name), tidy=False) as ends_file, atomic_write(path, tidy=False) as file:
-        encoded = encode(text) if text.is_stream else _prepared_ids(job, text)
+        encoded = encode(job, text) if text.is_stream else _prepared_ids(job, text)
         n_ids = write_binary(file, noting_ends(encoded, ends_file), dtype, job.layout or path.suffix)
         shard = {"file": name, "n_ids": n_ids, "n_documents": ends_file.tell() // 8, "text": text.checksum()}
     if job.layout == "megatron":
@@ -297,7 +311,9 @@ def _write_shards(
     for name, text in job.shards(number, divided or job.stream(number, part, log, on_read), divided is None):
         earlier = _written(job, name)
         if earlier is None:
-            shards.append(_write_shard(job, name, text, elsewhere or partial(job.encode, workers=workers)))
+            shards.append(
+                _write_shard(job, name, text, elsewhere or partial(ShardJob.encode, workers=workers))
+            )
         elif text.checksum() == earlier["text"]:
             shards.append(earlier)
         else:
@@ -329,11 +345,14 @@ def write_part(
         n_reported += n_bytes
         on_read(n_bytes)
 
-    try:
-        shards, log = _write_shards(job, number, part, report, workers, elsewhere)
-    except _NeedsStream:
-        on_read(-n_reported)
-        shards, log = _write_shards(job, number, part, on_read, workers, partial(job.encode, workers=workers))
+    job = job.for_part(part)
+    with naming_the_file([part], job.framing.encoder):
+        try:
+            shards, log = _write_shards(job, number, part, report, workers, elsewhere)
+        except _NeedsStream:
+            on_read(-n_reported)
+            here = partial(ShardJob.encode, workers=workers)
+            shards, log = _write_shards(job, number, part, on_read, workers, here)
     _write_receipt(
         job,
         f"{number:05}",
@@ -410,7 +429,7 @@ def _write_parts(
                 on_read(stored_size(part) or 0)
                 yield result
             return
-        elsewhere = None if client is None else partial(_encode_on_cluster, client, job)
+        elsewhere = None if client is None else partial(_encode_on_cluster, client)
         n_workers = resolve_workers(run.workers)
         are_files = None not in map(stored_size, parts)
         n_at_once = 1
@@ -443,6 +462,7 @@ def _remove_strays(job: ShardJob, shards: list[Json]) -> None:
 
 def _finish(job: ShardJob, shards: list[Json]) -> None:
     _remove_strays(job, shards)
+    refuse_empty_side(job.framing, sum(shard["n_ids"] for shard in shards))
     n_ids = 0
     with atomic_write(job.folder / INDEX) as index:
         index.write(bytes(8))  # The first document starts at 0.
@@ -455,7 +475,8 @@ def _finish(job: ShardJob, shards: list[Json]) -> None:
     settings = {name: value for name, value in job.settings.items() if value is not None}
     version = VERSION if job.layout else 1  # Version 2 adds layouts.
     with atomic_write(job.folder / MANIFEST) as manifest:
-        content = {"format": FORMAT, "version": version, **settings, **totals, "shards": shards}
+        vocabulary = vocabulary_mark(job.framing.encoder.model)
+        content = {"format": FORMAT, "version": version, **settings, **vocabulary, **totals, "shards": shards}
         manifest.write(json.dumps(content, indent=1).encode() + b"\n")
 
 # %% ../../nbs/internals/jobs/shards.ipynb #c2f63ff6
@@ -466,7 +487,7 @@ def _check_finished(job: ShardJob, parts: list[Corpus], logs: Logs, on_read: OnR
     manifest = read_manifest(job.folder)
     job.check_settings(manifest)
     named = chain.from_iterable(
-        job.shards(number, job.stream(number, part, logs[part._reading], on_read))
+        job.shards(number, job.for_part(part).stream(number, part, logs[part._reading], on_read))
         for number, part in enumerate(parts)
     )
     found = ((name, text.checksum()) for name, text in named)
@@ -476,7 +497,8 @@ def _check_finished(job: ShardJob, parts: list[Corpus], logs: Logs, on_read: OnR
 
 
 def _run(job: ShardJob, corpora: Sequence[Corpus], run: Run) -> None:
-    parts = [part for corpus in corpora for part in parts_of(corpus, job.settings["shard_bytes"])]
+    runs = [each for corpus in corpora for each in runs_of(corpus, job.framing)]
+    parts = [part for each in runs for part in parts_of(each, job.settings["shard_bytes"])]
     logs = {corpus._reading: ReadingLog(corpus._reading.skip_bad_rows) for corpus in corpora}
     size = Documents.joined([Documents.of(corpus) for corpus in corpora]).size
     shards = []
@@ -520,7 +542,7 @@ def encode_files(
         "suffix": suffix,
         "layout": checked_layout(layout, suffix),
         "shard_bytes": whole_number(shard_bytes, "shard_bytes", least=1),
-        "ordinary": framing.ordinary,
+        "ordinary": not framing.special,
         "ids_before_document": framing.before,
         "ids_after_document": framing.after,
         "validation": framing.validation and framing.validation._asdict(),
@@ -530,10 +552,6 @@ def encode_files(
     os.makedirs(folder, exist_ok=True)
     corpora = [_without_outputs(corpus, job.folder) for corpus in corpora]
     _run(job, corpora, run)
-    files = TokenFiles(folder)
     if framing.validation and not framing.validation.is_apart:
-        apart = encode_files(
-            corpora, job.folder / VALIDATION, other_side(framing), shard_bytes, suffix, run, layout
-        )
-        warn_if_one_sided(files.n_ids, apart.n_ids)
-    return files
+        encode_files(corpora, job.folder / VALIDATION, other_side(framing), shard_bytes, suffix, run, layout)
+    return TokenFiles(folder)

@@ -7,6 +7,7 @@ __all__ = ['Chunk', 'Texts', 'BLOCK_BYTES', 'OnRead', 'each_text', 'chunks_of', 
            'documents_to_study', 'as_one_document', 'Block', 'TooLong', 'too_long', 'blocks']
 
 # %% ../../nbs/internals/text/documents.ipynb #b8ce0a71
+import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -16,7 +17,7 @@ from functools import partial
 from typing import Any, NamedTuple, cast
 
 from .._basics.limits import MAX_WORD_BYTES
-from .._basics.messages import sharing_options, warn_caller
+from .._basics.messages import sharing_options
 from .._basics.running import Run
 from .._basics.utf8 import Text, to_bytes
 from .patterns import PATTERNS
@@ -134,15 +135,24 @@ class Documents:
             raise ValueError(f"{self.name}: empty, so there is no text to go by")
 
 # %% ../../nbs/internals/text/documents.ipynb #366923b7
+def _looks_like_a_path(text: str) -> bool:
+    return bool(re.search(r"[\w*][./\\][\w*]|\w[/\\]$", text))
+
+
+def _names_a_file(text: Any) -> bool:
+    if not isinstance(text, str) or len(text) > 1000 or "\0" in text or not re.search(r"\w", text):
+        return False
+    return os.path.exists(text) or (_looks_like_a_path(text) and any(glob.iglob(text)))
+
+
 def documents_to_study(texts: Texts | Documents) -> Documents:
-    first = texts[0] if isinstance(texts, list | tuple) and texts else texts
-    if (
-        isinstance(first, str)
-        and len(first) < 1000
-        and re.search(r"\w[./]\w|\w/$", first)
-        and os.path.exists(first)
-    ):
-        warn_caller(f"{first!r} names a file, but is taken as the text; to read it, pass Corpus({first!r})")
+    items: Sequence[Any] = texts if isinstance(texts, list | tuple) and texts else [texts]
+    first = items[0]
+    if _names_a_file(first) and (_looks_like_a_path(first) or all(map(_names_a_file, items))):
+        raise ValueError(
+            f"{first!r} names a file, and this takes the text itself; "
+            f"pass Corpus({first!r}) to read the file, or bytes to use these very characters"
+        )
     return Documents.of(texts)
 
 # %% ../../nbs/internals/text/documents.ipynb #9fe92b24

@@ -15,11 +15,11 @@ from typing import cast
 import numpy as np
 
 from .._basics.lazy import cached_property
-from .._basics.messages import warn_caller
 from .._basics.unicode import characters
 from bpe_nb._text.added_tokens import (
     AddedToken,
     Reach,
+    Special,
     Spellings,
     TokenFinder,
     checked_special_tokens,
@@ -119,7 +119,7 @@ class Splitter:
     def for_training(cls, pattern: Patterns, special_tokens: Iterable[str] | None) -> "Splitter":
         texts = checked_special_tokens(special_tokens)
         if isinstance(special_tokens, Mapping) and texts:
-            warn_caller("the ids in special_tokens are not used: training numbers them itself, in order")
+            raise TypeError("training numbers the special tokens itself, so give a list of them, and no ids")
         splits = splits_of(pattern)
         normalizer = Normalizer()
         if patterns_of(splits) == SENTENCEPIECE:
@@ -168,20 +168,21 @@ class Splitter:
         return Spellings(self.ids)
 
     @cached_property
-    def finders(self) -> list[tuple[TokenFinder, TokenFinder]]:
-        """`finders[False]` leaves out the special tokens, and `finders[True]` includes them.
-
-        Each is a pair: the finder for the raw text, and the finder for the normalized text.
-        """
+    def finders(self) -> dict[Special, tuple[TokenFinder, TokenFinder]]:
+        "For each value of `special`: the finder for the raw text, and the finder for the normalized text."
         spelling = self.normalizer.spelling
         keeps_spaces = self.normalizer.prefix_space == "prepend"
-        return [
-            (
-                TokenFinder(token for token in tokens if not token.normalized),
-                TokenFinder((token for token in tokens if token.normalized), spelling, keeps_spaces),
+        finders = {}
+        for special in (False, True, None):
+            tokens = [token for token in self.added_tokens if special is not False or not token.special]
+            early = [token for token in tokens if not token.normalized]
+            late = [token for token in tokens if token.normalized]
+            refuses = special is None
+            finders[special] = (
+                TokenFinder(early, refuses=refuses),
+                TokenFinder(late, spelling, keeps_spaces, refuses),
             )
-            for tokens in ([token for token in self.added_tokens if not token.special], self.added_tokens)
-        ]
+        return finders
 
     @cached_property
     def kept(self) -> Spellings:
@@ -189,7 +190,7 @@ class Splitter:
         late = (token.text for token in self.added_tokens if token.normalized)
         return Spellings(text.replace(" ", SPACE_MARK).encode() for text in late)
 
-    def pieces(self, data: bytes, special: bool = True, continues: bool = False) -> list[bytes | int]:
+    def pieces(self, data: bytes, special: Special = True, continues: bool = False) -> list[bytes | int]:
         "The stretches of ordinary text in `data`, with the ids of its added tokens between them."
         early, late = self.finders[special]
         pieces = list[bytes | int]()

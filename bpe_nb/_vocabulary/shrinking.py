@@ -6,7 +6,6 @@
 __all__ = ['fixed_ids', 'keeping', 'cut_points', 'smaller_size', 'truncated', 'dropped_ids', 'kept_ids', 'pruned']
 
 # %% ../../nbs/internals/vocabulary/shrinking.ipynb #82541e28
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -25,6 +24,7 @@ from .._jobs.tally import tally
 from .._model.alphabets import MissingByte
 from .._model.model import Model, chat_templates, id_of_token
 from .._model.words import IdPair
+from .._text.chat_templates import fixed_texts
 from .._text.documents import Documents
 
 # %% ../../nbs/internals/vocabulary/shrinking.ipynb #fc432021
@@ -152,17 +152,9 @@ def dropped_ids(model: Model, parts: Mapping[int, tuple[int, ...]], drop: Iterab
     return dropped
 
 # %% ../../nbs/internals/vocabulary/shrinking.ipynb #42459f8f
-_STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*["]"""
-
-
 def _chat_texts(template: str) -> Iterator[str]:
-    "The fixed text that a Jinja chat template can write, and the usual names of the speakers."
-    tag = rf"(?s)(\{{[{{%](?:{_STRING}|[^'\"])*?[%}}]\}})"
-    for number, part in enumerate(re.split(tag, template)):
-        is_tag = number % 2 == 1
-        texts = [quoted[1:-1] for quoted in re.findall(_STRING, part, re.DOTALL)] if is_tag else [part]
-        for text in texts:
-            yield re.sub(r"\\(.)", lambda match: {"n": "\n", "t": "\t"}.get(match[1], match[1]), text)
+    "The fixed text that a chat template can write, and the usual names of the speakers."
+    yield from fixed_texts(template)
     for speaker in ("system", "user", "assistant", "tool"):
         yield from (speaker, f"\n{speaker}\n", f" {speaker}")
 
@@ -226,7 +218,7 @@ def pruned(
                 f"`drop=...` leaves {n_left:,} tokens, which is fewer than the {vocab_size:,} asked for"
             )
         if n_removed > 0 and not n_bytes:
-            warn_caller("the text is empty, so the tokens with the highest ids were removed")
+            raise ValueError("the text is empty, so it cannot say which tokens to keep")
         uses = Counter(dict(enumerate(found.uses.tolist())))
         for id_ in sorted(dropped, key=lambda id_: -len(model.vocab[id_])):
             for part in all_parts.get(id_, ()):
