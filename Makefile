@@ -12,13 +12,15 @@ demo: .venv-demo/installed
 	.venv-demo/bin/python scripts/demo.py
 
 # With bounds checks, the notebooks share pytest's compiled kernels. `make test-orders` runs them without.
+# A guide is a recipe, so in the guides a warning is an error.
 test: $(VENV)/installed
 	$(IN_VENV) ruff check .
 	$(IN_VENV) ruff format --check .
 	$(IN_VENV) mypy
 	$(IN_VENV) lint-imports --no-cache
 	$(IN_VENV) python nbs/_build.py --check
-	$(IN_VENV) MPLBACKEND=Agg NUMBA_BOUNDSCHECK=1 nbdev_test
+	$(IN_VENV) MPLBACKEND=Agg NUMBA_BOUNDSCHECK=1 nbdev_test --skip_folder_re '^([_.]|guides$$)'
+	$(IN_VENV) MPLBACKEND=Agg NUMBA_BOUNDSCHECK=1 PYTHONWARNINGS=error::UserWarning nbdev_test --path nbs/guides
 	$(IN_VENV) pytest -n auto --maxprocesses 4 --dist worksteal
 
 # These would take `make test` past ten minutes on two cores.

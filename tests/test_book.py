@@ -174,3 +174,9 @@ def test_chapter_0_is_about_thirty_lines():
         node for node in ast.parse("\n".join(cells("00_bpe"))).body if isinstance(node, ast.FunctionDef)
     ]
     assert sum(node.end_lineno - node.lineno + 1 for node in functions) <= 33
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_readme_runs_without_a_warning(monkeypatch):
+    monkeypatch.chdir(NBS)
+    assert run(cells("index"))["tokenizer"].pattern == "o200k"

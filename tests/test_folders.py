@@ -209,6 +209,28 @@ def test_an_id_that_has_moved_stops_an_export(name, size):
     assert AutoTokenizer.from_pretrained(FOLDER).eos_token_id == size - 2
 
 
+def test_a_role_that_goes_to_another_token_stops_an_export():
+    edit("generation_config.json", eos_token_id=498)
+    chat = bpe_nb.load(FOLDER).extended(special_tokens=["<|im_end|>"])
+    assert_refused(chat, "huggingface", "is 498, which must become 500", eos_token="<|im_end|>")
+    edit("generation_config.json", eos_token_id=[498, 500])
+    chat.export(FOLDER, "huggingface", eos_token="<|im_end|>")
+
+
+def test_every_stale_list_of_ids_is_named_at_once():
+    edit("generation_config.json", lang_to_id={"en": 499}, suppress_tokens=[1, 450], max_new_tokens=450)
+    reason = r"lang_to_id .* must become 399; suppress_tokens .* 450, which is not in the vocabulary$"
+    assert_refused(OURS.truncated(400), "huggingface", reason)
+
+
+def test_a_setting_that_is_removed_does_not_come_back_from_the_folder():
+    OURS.export(FOLDER, "huggingface", pad_token="<|pad|>", chat_template=TEMPLATE)
+    bpe_nb.load(FOLDER).export(FOLDER, "huggingface", pad_token="", chat_template="")
+    assert (bpe_nb.load(FOLDER).roles, bpe_nb.load(FOLDER).chat_template) == ({"eos_token": END}, None)
+    (FOLDER / "chat_template.jinja").write_text(TEMPLATE)
+    assert_refused(OURS, "huggingface", r"overridden by chat_template\.jinja", chat_template="")
+
+
 def test_an_id_is_checked_in_a_folder_that_has_no_tokenizer_yet():
     for path in FOLDER.iterdir():
         path.unlink()

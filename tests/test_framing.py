@@ -69,6 +69,8 @@ def test_with_no_end_token_an_output_needs_an_index(tokenizer):
     for out, layout in [("ids.bin", None), ("ids.npy", None), ("ids.bin", "llmc")]:
         with pytest.raises(ValueError, match=r"run into each other.*end_of_document=None"):
             tokenizer.encode_file("rows.jsonl", out, layout=layout)
+    with pytest.raises(ValueError, match="run into each other"):
+        tokenizer.encode_files("rows.jsonl", "ids.folder", layout="llmc")
     assert not list(Path().glob("ids.*"))
     n_ids = sum(map(tokenizer.count, ROWS))
     assert tokenizer.encode_file("rows.jsonl", "ids.txt") == n_ids

@@ -86,9 +86,7 @@ def in_tiny_blocks(monkeypatch):
 )
 def test_every_entry_point_gives_one_answer_under_every_option(run, monkeypatch, engine, kind, habit):
     documents = [NO_SPACES, "", TEXT[:300], "<s>"]
-    model = (
-        bpe_nb.train(documents, 300, special_tokens=["<s>", "<a>"], **kind)._model
-    )
+    model = bpe_nb.train(documents, 300, special_tokens=["<s>", "<a>"], **kind)._model
     if habit:
         special, added = ({text: model.special_tokens[text]} for text in ("<s>", "<a>"))
         model = with_steps(model, special, added, **HABITS[habit])

@@ -75,7 +75,10 @@ def test_every_hub_model_and_our_own_in_transformers_4_and_5(tmp_path):
             assert after == before | {"size": before["size"] + 2}, (version, name)
         assert (ours["eos"], ours["pad"], ours["length"]) == ("<|endoftext|>", "<|pad|>", 99)
         assert ours["chat"] == "<|pad|>user quoth: Hi<|endoftext|>" and "token_type_ids" not in ours["inputs"]
-        assert pair["marks"] == OURS.encode(" a <|pad|> a <tool>", ordinary=False) and pair["size"] == OURS.vocab_size
+        assert (
+            pair["marks"] == OURS.encode(" a <|pad|> a <tool>", ordinary=False)
+            and pair["size"] == OURS.vocab_size
+        )
         assert gaps["size"] == 701 and gaps["marks"][-1] == 700
         assert mistral["single"]["input_ids"] == pieces.encode("Hello  world, it's naïve!\n", template=True)
         assert (mistral["bos"], mistral["eos"]) == ("<s>", "</s>")

@@ -482,6 +482,15 @@ def test_a_class_that_renumbers_pieces_is_refused_and_no_advice_leads_to_it(tmp_
         bpe_nb.load(tmp_path)
 
 
+def test_a_model_file_is_not_replaced_under_a_config_that_adds_tokens(tmp_path):
+    size = bpe_nb.load(sentencepiece.SentencePieceProcessor(model_proto=small_model())).vocab_size
+    listed = {str(size): {"content": "<|im_end|>", "special": True}}
+    whole = beside(small_model(), tmp_path, added_tokens_decoder=listed)
+    with pytest.raises(ValueError, match="would not keep their ids"):
+        whole.truncated(550).export(tmp_path / "tokenizer.model", "sentencepiece")
+    assert bpe_nb.load(tmp_path) == whole
+
+
 def test_an_export_is_refused_if_it_would_make_another_file_stale(tmp_path, recwarn):
     whole = beside(small_model(), tmp_path, tokenizer_class="LlamaTokenizer")
     whole.export(tmp_path, "huggingface")

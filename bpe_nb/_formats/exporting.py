@@ -201,4 +201,5 @@ def export_model(
         with atomic_write(path) as file:
             file.write(content)
     else:
-        _write_folder(Path(path), files_for(Path(path), content, model))
+        removed = [name for name, value in (options or {}).items() if value == ""]
+        _write_folder(Path(path), files_for(Path(path), content, model, removed))

@@ -154,7 +154,8 @@ def gpt2_files(model: Model) -> dict[str, bytes]:
     refuse_extra_steps(model)
     if model.pattern != "gpt2":
         raise ValueError(
-            f"readers of this format assume the pattern 'gpt2', and ours is {brief(model.pattern)}"
+            f"readers of this format assume the pattern 'gpt2', and ours is {brief(model.pattern)}; "
+            "train with that pattern, or export to huggingface"
         )
     if model.whole_words:
         raise ValueError("the tokenizer looks up whole words before it merges, which this format cannot say")

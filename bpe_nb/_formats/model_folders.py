@@ -18,6 +18,7 @@ from .._basics.fields import Json, brief, field_of
 from .._basics.lazy import import_extra
 from .._basics.messages import naming, quietly
 from .._basics.utf8 import to_bytes
+from .class_defaults import known_roles
 from .loading import load_model, tokenizer_files_in
 from bpe_nb._formats.settings import (
     CONFIG,
@@ -27,6 +28,7 @@ from bpe_nb._formats.settings import (
     has_own_code,
     json_file,
     json_in,
+    listed_tokens,
     named_tokens,
     roles_in,
     settings_files_in,
@@ -48,10 +50,13 @@ def _listed_tokens(listed: Json, model: Model) -> Json:
     return kept
 
 
-def _with_old_settings(folder: Path, files: Mapping[str, bytes], model: Model) -> dict[str, bytes]:
+def _with_old_settings(
+    folder: Path, files: Mapping[str, bytes], model: Model, removed: Collection[str] = ()
+) -> dict[str, bytes]:
     theirs = json_in(folder, CONFIG)
     ours = json.loads(files[CONFIG])
-    config = ours | carried(theirs) | {key: value for key, value in ours.items() if value is not None}
+    kept = {key: value for key, value in carried(theirs).items() if key not in removed}
+    config = ours | kept | {key: value for key, value in ours.items() if value is not None}
     listed = field_of(theirs, "added_tokens_decoder", dict, {})
     if listed and "added_tokens_decoder" not in ours:
         config["added_tokens_decoder"] = _listed_tokens(listed, model)
@@ -82,37 +87,60 @@ def _refuse_other_tokenizers(folder: Path, written: Collection[str], model: Mode
     others = {path.name: _tokens_in(path) for path in tokenizer_files_in(folder) if path.name not in written}
     stale = [name for name, other in others.items() if other is None or not _has_same_tokens(other, model)]
     if stale:
-        raise ValueError(f"another tokenizer would stay in {' and '.join(stale)}")
+        raise ValueError(
+            f"another tokenizer would stay in {' and '.join(stale)}, unless you remove that first"
+        )
 
 # %% ../../nbs/internals/formats/model_folders.ipynb #cf637b70
+def _ids_in(value: Any) -> list[int]:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return [id_ for item in items for id_ in _ids_in(item)]
+    return [value] if type(value) is int and value >= 0 else []
+
+
 def _token_ids_in(config: Any) -> Iterator[tuple[str, int]]:
     "Each id that a model's configuration names, at any depth, with its key."
     for key, value in config.items() if isinstance(config, dict) else ():
-        yield from _token_ids_in(value)
-        if key.endswith("_token_id"):
-            values = value if isinstance(value, list) else [value]
-            yield from ((key, id_) for id_ in values if type(id_) is int and id_ >= 0)
+        is_collection = isinstance(value, dict | list) and key.endswith(("_tokens", "_ids", "_to_id"))
+        if is_collection or key.endswith("_token_id"):
+            yield from ((key, id_) for id_ in _ids_in(value))
+        else:
+            yield from _token_ids_in(value)
 
 
-def _is_still_right(key: str, id_: int, old: Model | None, new: Model) -> bool:
-    if id_ == new.added_ids.get(new.settings.get(key.removesuffix("_id"), "")):
-        return True
+def _id_of_role(key: str, model: Model) -> int | None:
+    return model.added_ids.get(roles_in(model.settings).get(key.removesuffix("_id"), ""))
+
+
+def _fault_of(key: str, id_: int, old: Model | None, new: Model) -> str | None:
     old_token = old.vocab.get(id_) if old else None
-    if old and old_token == new.vocab.get(id_):
-        return True
-    has_moved = old_token in new.splitter.ids
-    return id_ in new.added_ids.values() and not has_moved
+    if id_ == _id_of_role(key, new) or (old and old_token == new.vocab.get(id_)):
+        return None
+    if old_token in new.splitter.ids:
+        return f"must become {new.splitter.ids[old_token]}"
+    if key.endswith("_token_id") and id_ not in new.added_ids.values():
+        return "is no special token of this tokenizer"
+    return None if id_ in new.vocab else "is not in the vocabulary"
 
 
 def _refuse_stale_ids(folder: Path, model: Model) -> None:
     names = ("config.json", "generation_config.json")
     named = [(name, *found) for name in names for found in _token_ids_in(_json_if_any(folder, name))]
     old = _tokens_in(folder) if named else None
+    old_roles = known_roles(old) if old else {}
+    faults = dict[str, str]()  # the first for each key
     for name, key, id_ in named:
-        if not _is_still_right(key, id_, old, model):
-            now = model.splitter.ids.get(old.vocab.get(id_, b"")) if old else None
-            problem = "is no special token of this tokenizer" if now is None else f"must become {now}"
-            raise ValueError(f"{key} in {name} is {id_}, which {problem}")
+        role = key.removesuffix("_id")
+        role_id = _id_of_role(key, model)
+        is_new_role = role_id is not None and old_roles.get(role) != roles_in(model.settings)[role]
+        fault = _fault_of(key, id_, old, model)
+        if not fault and is_new_role and not any((each, key, role_id) in named for each in names):
+            fault = f"must become {role_id}"
+        if fault:
+            faults.setdefault(f"{key} in {name}", f"is {id_}, which {fault}")
+    if faults:
+        raise ValueError("; ".join(f"{place} {fault}" for place, fault in faults.items()))
 
 
 def _json_if_any(folder: Path, name: str) -> Json:
@@ -144,15 +172,26 @@ def _as_transformers_loads(trial: Path) -> Model:
     return load_model(theirs)
 
 
-def _try_out(folder: Path, alone: Mapping[str, bytes], merged: Mapping[str, bytes], model: Model) -> None:
-    there = [*settings_files_in(folder), *tokenizer_files_in(folder)]
-    staying = {path.relative_to(folder).as_posix(): path.read_bytes() for path in there}
+def _files_in(folder: Path) -> dict[str, bytes]:
+    paths = [*settings_files_in(folder), *tokenizer_files_in(folder)]
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def _try_out(
+    folder: Path,
+    alone: Mapping[str, bytes],
+    merged: Mapping[str, bytes],
+    model: Model,
+    removed: Collection[str],
+) -> None:
+    staying = _files_in(folder)
     with _in_a_folder(alone) as clean, _in_a_folder(staying | dict(merged)) as trial:
         wanted = load_model(clean)
         found = load_model(trial)
         keeps_roles = roles_in(wanted.settings).items() <= roles_in(found.settings).items()
         keeps_templates = set(chat_templates(wanted)) <= set(chat_templates(found))
-        if not (_has_same_steps(found, wanted) and keeps_roles and keeps_templates):
+        restores = any(key in found.settings for key in removed)
+        if restores or not (_has_same_steps(found, wanted) and keeps_roles and keeps_templates):
             culprits = sorted(staying.keys() - merged.keys() - {"config.json"}) or [CONFIG]
             raise ValueError(f"the export would be overridden by {' or '.join(culprits)}")
         for template in set(chat_templates(found)) - set(chat_templates(model)):
@@ -164,18 +203,32 @@ def _try_out(folder: Path, alone: Mapping[str, bytes], merged: Mapping[str, byte
                 "replaces steps of this tokenizer and gives other ids"
             )
 
+# %% ../../nbs/internals/formats/model_folders.ipynb #b22d568b
+def _try_beside_config(folder: Path, name: str, content: bytes) -> None:
+    with _in_a_folder(_files_in(folder) | {name: content}) as trial:
+        found = _tokens_in(trial / name)
+        listed = {entry.get("content"): entry["id"] for entry in listed_tokens(config_in(trial))}
+    if found is None or any(found.added_ids.get(str(text)) != id_ for text, id_ in listed.items()):
+        raise ValueError(f"the tokens that {CONFIG} adds would not keep their ids")
+
 # %% ../../nbs/internals/formats/model_folders.ipynb #330d6be3
-def files_for(folder: Path, files: Mapping[str, bytes], model: Model) -> dict[str, bytes]:
+def files_for(
+    folder: Path, files: Mapping[str, bytes], model: Model, removed: Collection[str] = ()
+) -> dict[str, bytes]:
     "What to write to `folder`, so that it holds the export `files`. It is an error if nothing would do."
     if not folder.is_dir():
         return dict(files)
     with naming(f"{folder} cannot take this export; mend it, or choose a new folder"):
         _refuse_other_tokenizers(folder, files, model)
         _refuse_stale_ids(folder, model)
-        if CONFIG not in files or not (settings_files_in(folder) or tokenizer_files_in(folder)):
+        if not (settings_files_in(folder) or tokenizer_files_in(folder)):
+            return dict(files)
+        if CONFIG not in files:
+            for name, content in files.items():
+                _try_beside_config(folder, name, content)
             return dict(files)
         if has_own_code(config_in(folder)):
             raise ValueError("its auto_map has transformers run the folder's own code, with other ids")
-        merged = _with_old_settings(folder, files, model)
-        quietly(lambda: _try_out(folder, files, merged, model))
+        merged = _with_old_settings(folder, files, model, removed)
+        quietly(lambda: _try_out(folder, files, merged, model, removed))
     return merged

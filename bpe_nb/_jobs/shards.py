@@ -42,6 +42,7 @@ from bpe_nb._jobs.framing import (
     naming_the_file,
     other_side,
     refuse_empty_side,
+    refuse_unmarked,
     runs_of,
     special_in,
 )
@@ -139,6 +140,7 @@ class ShardText:
 
 # %% ../../nbs/internals/jobs/shards.ipynb #89499aba
 _LEAST_DIVIDED_SHARD = 8 * BLOCK_BYTES
+_OPTION_BEHIND = {"ids_before_document": "start_of_document", "ids_after_document": "end_of_document"}
 
 
 def _is_one_long_document(part: Corpus, shard_bytes: int) -> bool:
@@ -209,10 +211,9 @@ class ShardJob:
         framing = self.framing
         return framing.encoder.encode_blocks(text, framing.special, None, workers, partial(framed, framing))
 
-    def refusal(self, what: str) -> ValueError:
-        return ValueError(
-            f"{self.folder.name} holds shards made with {what}; choose another folder, or delete this one"
-        )
+    def refusal(self, what: str, remedy: str = "") -> ValueError:
+        advice = f"{remedy}choose another folder, or delete this one"
+        return ValueError(f"{self.folder.name} holds shards made with {what}; {advice}")
 
     def check_settings(self, found: Json) -> None:
         for name, value in self.settings.items():
@@ -220,7 +221,8 @@ class ShardJob:
             if earlier == value:
                 continue
             if name != "model":
-                raise self.refusal(f"{name} = {earlier!r:.60}, not {value!r}")
+                option = _OPTION_BEHIND.get(name, name)
+                raise self.refusal(f"{option} = {earlier!r:.60}, not {value!r}", "give the same options, ")
             if not is_fingerprint(str(earlier), self.framing.encoder.model):
                 raise self.refusal("another model")
 
@@ -346,7 +348,8 @@ def write_part(
         on_read(n_bytes)
 
     job = job.for_part(part)
-    with naming_the_file([part], job.framing.encoder):
+    remark = " (only the first of these can go on in this folder)"
+    with naming_the_file([part], job.framing.encoder, remark):
         try:
             shards, log = _write_shards(job, number, part, report, workers, elsewhere)
         except _NeedsStream:
@@ -548,6 +551,8 @@ def encode_files(
         "validation": framing.validation and framing.validation._asdict(),
     }
     job = ShardJob(framing, Path(os.path.abspath(folder)), settings)
+    if layout == "llmc":
+        refuse_unmarked(framing, folder)
     check_client(run)
     os.makedirs(folder, exist_ok=True)
     corpora = [_without_outputs(corpus, job.folder) for corpus in corpora]

@@ -32,6 +32,7 @@ from bpe_nb._jobs.framing import (
     naming_the_file,
     other_side,
     refuse_empty_side,
+    refuse_unmarked,
     runs_of,
     special_in,
 )
@@ -105,7 +106,7 @@ def _write_ids(
     refuse_empty_side(framing, n_ids)
     return n_ids
 
-# %% ../../nbs/internals/jobs/token_files.ipynb #a57554a7
+
 def encode_file(
     corpora: Sequence[Corpus],
     out: PathName,
@@ -118,11 +119,8 @@ def encode_file(
     form = id_format(out, layout)
     if framing.validation and is_stream(out):
         raise ValueError("`validation=...` makes two outputs, so it needs the name of a file or a folder")
-    if framing.needs_index and form not in (".txt", "megatron"):
-        raise ValueError(
-            f"the documents would run into each other in {out}, since this tokenizer has no end token; "
-            "name one with `end_of_document=...`, write a folder of shards, or say `end_of_document=None`"
-        )
+    if form not in (".txt", "megatron"):
+        refuse_unmarked(framing, out)
     inputs = [path for corpus in corpora for path in files_of(corpus)]
     with ExitStack() as stack:
         output = _Output(out, form, inputs, stack)

@@ -150,8 +150,8 @@ def documents_to_study(texts: Texts | Documents) -> Documents:
     first = items[0]
     if _names_a_file(first) and (_looks_like_a_path(first) or all(map(_names_a_file, items))):
         raise ValueError(
-            f"{first!r} names a file, and this takes the text itself; "
-            f"pass Corpus({first!r}) to read the file, or bytes to use these very characters"
+            f"{first!r} names a file or folder, and this takes the text itself; "
+            f"pass Corpus({first!r}) to read it, or bytes to use these very characters"
         )
     return Documents.of(texts)
 

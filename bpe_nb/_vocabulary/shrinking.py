@@ -24,7 +24,7 @@ from .._jobs.tally import tally
 from .._model.alphabets import MissingByte
 from .._model.model import Model, chat_templates, id_of_token
 from .._model.words import IdPair
-from .._text.chat_templates import fixed_texts
+from .._text.chat_templates import SPEAKERS, fixed_texts
 from .._text.documents import Documents
 
 # %% ../../nbs/internals/vocabulary/shrinking.ipynb #fc432021
@@ -155,7 +155,7 @@ def dropped_ids(model: Model, parts: Mapping[int, tuple[int, ...]], drop: Iterab
 def _chat_texts(template: str) -> Iterator[str]:
     "The fixed text that a chat template can write, and the usual names of the speakers."
     yield from fixed_texts(template)
-    for speaker in ("system", "user", "assistant", "tool"):
+    for speaker in SPEAKERS:
         yield from (speaker, f"\n{speaker}\n", f" {speaker}")
 
 
