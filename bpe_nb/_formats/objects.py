@@ -52,7 +52,8 @@ def _without_idle_roles(config: Json, added: set[str]) -> Json:
 def _save_transformers(source: Any, folder: Path) -> None:
     source.save_pretrained(folder)
     saved = config_in(folder)
-    config = _without_idle_roles(saved, {str(token) for token in source.added_tokens_decoder.values()})
+    special = {str(token) for token in source.added_tokens_decoder.values() if token.special}
+    config = _without_idle_roles(saved, special)
     for side in ("padding_side", "truncation_side"):
         if side in config or getattr(source, side) != "right":
             config[side] = getattr(source, side)
