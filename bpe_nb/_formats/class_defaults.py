@@ -13,7 +13,7 @@ from typing import Any
 
 from .._basics.fields import Json
 from .._basics.lazy import import_extra
-from .settings import roles_in
+from .settings import carried, roles_in
 from .._model.model import SOURCE_CLASS, Model
 
 # %% ../../nbs/internals/formats/class_defaults.ipynb #550c66bc
@@ -40,7 +40,7 @@ def _defaults_of(name: str, auto: Any) -> Json:
         value = getattr(named, key, None)
         if isinstance(value, str | list) and value != getattr(generic, key):
             defaults[key] = value
-    return defaults
+    return carried(defaults)
 
 # %% ../../nbs/internals/formats/class_defaults.ipynb #90d6b8c9
 def settings_over(defaults: Json, model: Model) -> Json:
