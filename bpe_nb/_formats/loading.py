@@ -198,9 +198,11 @@ def _from_json(
             _configured(read_pieces(document), path, has_config, is_json=True), document
         )
         return _own_pattern(model, pattern)
-    model = _configured(read_huggingface(document), path, has_config, is_json=True)
+    model = read_huggingface(document)
     if has_config:
-        model = with_tekken_pattern(model, _json_beside(path, TEKKEN), config_in(path.parent))
+        config = config_in(path.parent)
+        model = with_config(model, config, is_json=True)
+        model = with_tekken_pattern(model, _json_beside(path, TEKKEN), config)
     return _own_pattern(model, pattern)
 
 

@@ -29,6 +29,7 @@ from bpe_nb._formats.settings import (
     json_file,
     json_in,
     listed_tokens,
+    model_config_in,
     named_tokens,
     roles_in,
     settings_files_in,
@@ -126,7 +127,7 @@ def _fault_of(key: str, id_: int, old: Model | None, new: Model) -> str | None:
 
 def _refuse_stale_ids(folder: Path, model: Model) -> None:
     names = ("config.json", "generation_config.json")
-    named = [(name, *found) for name in names for found in _token_ids_in(_json_if_any(folder, name))]
+    named = [(name, *found) for name in names for found in _token_ids_in(model_config_in(folder, name))]
     old = _tokens_in(folder) if named else None
     old_roles = known_roles(old) if old else {}
     faults = dict[str, str]()  # the first for each key
@@ -141,12 +142,6 @@ def _refuse_stale_ids(folder: Path, model: Model) -> None:
             faults.setdefault(f"{key} in {name}", f"is {id_}, which {fault}")
     if faults:
         raise ValueError("; ".join(f"{place} {fault}" for place, fault in faults.items()))
-
-
-def _json_if_any(folder: Path, name: str) -> Json:
-    with suppress(ValueError):  # Not every config.json is a model's.
-        return json_in(folder, name)
-    return {}
 
 # %% ../../nbs/internals/formats/model_folders.ipynb #d06186b6
 @contextmanager

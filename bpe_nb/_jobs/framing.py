@@ -48,8 +48,7 @@ class Framing:
         return self.validation.of(self.passes.checked(chunks, part)) if self.validation else chunks
 
 # %% ../../nbs/internals/jobs/framing.ipynb #40a6d0b1
-def runs_of(corpus: Corpus, framing: Framing) -> list[Corpus]:
-    "`corpus` in consecutive parts, in each of which all files are rows, or all are whole texts."
+def _runs_in(corpus: Corpus, framing: Framing) -> list[Corpus]:
     reading = corpus._reading
     marked = (
         source._replace(is_taken_for_text=True)
@@ -62,6 +61,11 @@ def runs_of(corpus: Corpus, framing: Framing) -> list[Corpus]:
         return [corpus]
     runs = groupby(corpus._sources, lambda source: is_one_text(source, reading))
     return [with_sources(corpus, sources) for _, sources in runs]
+
+
+def runs_of(corpora: Sequence[Corpus], framing: Framing) -> list[Corpus]:
+    "`corpora` in consecutive parts, in each of which all files are rows, or all are whole texts."
+    return [run for corpus in corpora for run in _runs_in(corpus, framing)]
 
 
 def special_in(corpus: Corpus, framing: Framing) -> Special:

@@ -500,7 +500,7 @@ def _check_finished(job: ShardJob, parts: list[Corpus], logs: Logs, on_read: OnR
 
 
 def _run(job: ShardJob, corpora: Sequence[Corpus], run: Run) -> None:
-    runs = [each for corpus in corpora for each in runs_of(corpus, job.framing)]
+    runs = runs_of(corpora, job.framing)
     parts = [part for each in runs for part in parts_of(each, job.settings["shard_bytes"])]
     logs = {corpus._reading: ReadingLog(corpus._reading.skip_bad_rows) for corpus in corpora}
     size = Documents.joined([Documents.of(corpus) for corpus in corpora]).size

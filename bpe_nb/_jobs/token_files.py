@@ -92,7 +92,7 @@ def _encoded(
         with naming_the_file(alike, encoder):
             yield from encoder.encode_blocks(text, special, sampler, run.workers, partial(framed, framing))
 
-    runs = [each for corpus in corpora for each in runs_of(corpus, framing)]
+    runs = runs_of(corpora, framing)
     groups = enumerate(groupby(runs, lambda corpus: special_in(corpus, framing)))
     return sharing_options(encoded_alike(number, special, [*alike]) for number, (special, alike) in groups)
 
