@@ -11,6 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv-demo/installed
 	.venv-demo/bin/python scripts/demo.py
 
+# The chapters run in pytest, which also checks their remarks. `make test-orders` runs them in nbdev_test.
 # With bounds checks, the notebooks share pytest's compiled kernels. `make test-orders` runs them without.
 # A guide is a recipe, so in the guides a warning is an error.
 test: $(VENV)/installed
@@ -19,7 +20,8 @@ test: $(VENV)/installed
 	$(IN_VENV) mypy
 	$(IN_VENV) lint-imports --no-cache
 	$(IN_VENV) python nbs/_build.py --check
-	$(IN_VENV) MPLBACKEND=Agg NUMBA_BOUNDSCHECK=1 nbdev_test --skip_folder_re '^([_.]|guides$$)'
+	$(IN_VENV) MPLBACKEND=Agg NUMBA_BOUNDSCHECK=1 nbdev_test --path nbs/internals
+	$(IN_VENV) MPLBACKEND=Agg NUMBA_BOUNDSCHECK=1 nbdev_test --path nbs/api.ipynb
 	$(IN_VENV) MPLBACKEND=Agg NUMBA_BOUNDSCHECK=1 PYTHONWARNINGS=error::UserWarning nbdev_test --path nbs/guides
 	$(IN_VENV) pytest -n auto --maxprocesses 4 --dist worksteal
 

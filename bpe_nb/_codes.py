@@ -14,20 +14,24 @@ from pathlib import Path
 from typing import Any
 
 from ._basics.fields import brief, read_whole_text
-from ._basics.interface import UNSET, offered_by, suggesting_options
+from ._basics.interface import Unpack, offered_by
 from ._basics.lazy import cached_property
 from ._basics.messages import naming
 from ._basics.running import Run, checked_engine
 from ._basics.utf8 import Text, to_bytes
 from ._basics.writing import PathName, atomic_write, open_output
 from ._corpus.corpus import Corpus, corpus_and_seed, files_of
+from ._corpus.options import SegmentingOptions
 from ._corpus.sources import Paths
-from ._engine.backends import Switch, look_ahead
+from ._engine.backends import Switch
 from ._engine.plain_merger import DropoutSampler, sampler_for
 from ._jobs.learning_classic import learn_over_characters, line_blocks
 from ._model.alphabets import ClassicCharacters
-from ._model.model import FrozenList, Model
-from ._text.documents import BLOCK_BYTES, Block, Documents, Texts
+from ._model.model import Model
+from ._model.vocabulary import FrozenList
+from ._text.blocks import Block, Texts
+from ._text.documents import Documents
+from ._text.ranges import BLOCK_BYTES
 from ._text.splitting import AT_SPACES
 from .stages.counting import Pair
 from .stages.text import to_text
@@ -49,7 +53,9 @@ def _model_of(symbols: Iterable[bytes], merges: Sequence[Pair], mark: bytes, fus
         [*symbols, *(token for left, right in merges for token in (left, right, left + right))]
     )
     alphabet = ClassicCharacters(mark, MARK, fused, unknown_ids=(1, 2, 3, 4))
-    return Model(dict(enumerate(tokens, 5)), [*dict.fromkeys(merges)], splits=(AT_SPACES,), alphabet=alphabet)
+    return Model.of(
+        dict(enumerate(tokens, 5)), [*dict.fromkeys(merges)], splits=(AT_SPACES,), alphabet=alphabet
+    )
 
 # %% ../nbs/internals/codes.ipynb #1a50dbeb
 @offered_by("bpe_nb.classic")
@@ -92,9 +98,7 @@ class Codes:
         joint = to_bytes(separator) + b" "
         if re.search(rb"[\r\n]", joint):
             raise ValueError("the separator cannot hold a line end")
-        n_bytes, text = look_ahead(text)
-        segmenter = self._switch.after(n_bytes)
-        return (segmenter.segment(block.data, joint, sampler) for block in text)
+        return (self._switch.after(len(block.data)).segment(block.data, joint, sampler) for block in text)
 
     def segment(
         self, text: Text, *, separator: str = "@@", dropout: float | None = None, seed: int | None = None
@@ -108,7 +112,6 @@ class Codes:
         lines = [Block(data, [])] if is_short else line_blocks(Documents.of(data), Run(progress=False))
         return to_text(b"".join(self._segmented(lines, separator, sampler_for(dropout, seed))))
 
-    @suggesting_options
     def segment_file(
         self,
         path: Paths | Corpus,
@@ -116,22 +119,14 @@ class Codes:
         *,
         separator: str = "@@",
         dropout: float | None = None,
-        seed: int | None = None,
         progress: bool | None = None,
-        format: str = UNSET,
-        field: str | None = UNSET,
-        exclude: str | Iterable[str] = UNSET,
-        encoding: str | None = UNSET,
-        errors: str = UNSET,
-        normalize_newlines: bool = UNSET,
-        skip_bad_rows: bool = UNSET,
-        sample_bytes: int | None = UNSET,
+        **reading: Unpack[SegmentingOptions],
     ) -> None:
         """Like `segment`, from a file or a `Corpus` to the UTF-8 file `out`, in flat memory.
 
-        The options from `format` on are those of `Corpus`.
+        `reading` takes the options of `Corpus`, except for its `separator`. `seed` serves dropout too.
         """
-        corpus, seed = corpus_and_seed(path, locals() | {"separator": UNSET}, is_random=dropout is not None)
+        corpus, seed = corpus_and_seed(path, reading, is_random=dropout is not None)
         lines = line_blocks(Documents.of(corpus), Run(self.engine, progress=progress))
         with open_output(out, files_of(corpus)) as file:
             file.writelines(self._segmented(lines, separator, sampler_for(dropout, seed)))

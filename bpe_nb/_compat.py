@@ -13,7 +13,11 @@ from typing import Any
 
 # %% ../nbs/internals/compat.ipynb #e4f98e2b
 _MOVED = {
-    "_library.model": {"Model": "_compat", "FrozenDict": "_model.model", "FrozenList": "_model.model"},
+    "_library.model": {
+        "Model": "_compat",
+        "FrozenDict": "_model.vocabulary",
+        "FrozenList": "_model.vocabulary",
+    },
     "_library.quirks": {"Quirks": "_compat"},
     "_library.counts": {"WordCounts": "_model.counts"},
     "_library.packed": {"Packed": "_model.words"},

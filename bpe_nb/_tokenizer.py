@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from dataclasses import replace
 from operator import index
 from typing import Any, AnyStr, Literal, NoReturn, cast, overload
 
@@ -15,15 +15,17 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ._basics.fields import parse_json
-from ._basics.interface import GPT2, GREATEST, UNSET, offered_by, suggesting_options
+from ._basics.interface import Unpack, offered_by
 from ._basics.lazy import IMPORTING, cached_property, import_extra
 from ._basics.messages import warn_unused
-from ._basics.running import Run, resolve_workers
+from ._basics.running import Run
 from ._basics.utf8 import Text, to_bytes
 from ._basics.writing import PathName
 from ._corpus.corpus import Corpus
 from ._corpus.named import corpora_and_seed, named_texts
+from ._corpus.options import ReadingOptions
 from ._corpus.sources import Paths
+from ._engine.plain import NO_MARKS, Marks
 from ._engine.plain_merger import sampler_for
 from ._formats.class_defaults import known_roles
 from ._formats.exporting import export_model
@@ -33,7 +35,7 @@ from ._formats.native import read_model, write_model
 from ._formats.ranks import to_tiktoken
 from ._formats.settings import chat_template_of
 from ._jobs.encoding import Decoder, Encoder, by_document
-from ._jobs.framing import Framing, for_validation, framed, framing_for
+from ._jobs.framing import framing_for, hold_out_for
 from ._jobs.learning import Goal
 from ._jobs.mixing import Mix
 from ._jobs.offsets import chunks, cut, offsets
@@ -41,10 +43,13 @@ from ._jobs.shard_folders import TokenFiles
 from ._jobs.shards import encode_files
 from ._jobs.token_files import decode_file, encode_file, id_format
 from ._model.alphabets import Characters
-from ._model.model import FrozenDict, FrozenList, Model, declared, id_of_token
+from ._model.model import Model, declared, id_of_token
 from ._model.special_tokens import refuse_ordinary, renamed, with_special_tokens
+from ._model.vocabulary import FrozenDict, FrozenList
 from ._text.added_tokens import special_for
-from ._text.documents import Documents, blocks, chunks_of_stream, documents_to_study
+from ._text.blocks import blocks_of_document, bytes_of_stream
+from ._text.documents import Documents, documents_to_study
+from ._text.ranges import Streamed
 from ._text.scripts import confined_to
 from ._text.splitting import splits_of
 from ._vocabulary.extend import extended, id_map, old_ids
@@ -64,8 +69,8 @@ class Tokenizer:
     - `merges` lists pairs of tokens, the first to be applied first.
     - `special_tokens` is a mapping of text to id, or a list (ids from `vocab`, else appended).
     - `pattern` is "gpt2", "cl100k", "o200k", "llama3", "qwen", any regex, a list of those, or None.
-      It must be the one that the merges were learned under. If it is not given, "gpt2" is assumed, and
-      merges that this pattern could not have led to are refused.
+      It must be the one that the merges were learned under. With "auto", "gpt2" is assumed, and merges
+      that this pattern could not have led to are refused.
     - `engine` is "plain", "compiled", or "auto", which spares a small job the engine's start-up.
     """
 
@@ -79,13 +84,18 @@ class Tokenizer:
         merges: Iterable[tuple[bytes, bytes]],
         special_tokens: Iterable[str] | Mapping[str, int] | None = None,
         *,
-        pattern: str | Sequence[str] | None = GPT2,
+        pattern: str | Sequence[str] | None = "auto",
         engine: str = "auto",
     ) -> None:
         vocab, added = declared(vocab, (), special_tokens)
-        model = Model(vocab, tuple(merges), added_tokens=added, splits=splits_of(pattern))
+        model = Model.of(
+            vocab,
+            tuple(merges),
+            added_tokens=added,
+            splits=splits_of("gpt2" if pattern == "auto" else pattern),
+        )
         refuse_ordinary(model, added)
-        if pattern is GPT2:
+        if pattern == "auto":
             refuse_other_pattern(model)
         self._hold(model, engine)
 
@@ -243,12 +253,10 @@ class Tokenizer:
         """
         if isinstance(texts, str | bytes | bytearray | memoryview):
             raise TypeError("encode_batch takes an iterable of texts; for one text, use encode")
-        special = special_for(ordinary)
-        before, after = self._model.template_ids() if template else ([], list[int]())
-        step = partial(framed, Framing(self._encoder, self._model.id_type, special, before, after))
-        text = blocks(Documents.of(texts).chunks(), self._encoder.cutter(special))
-        encoded = self._encoder.encode_blocks(text, special, None, resolve_workers(workers), step)
-        return by_document(encoded, numpy)
+        marks = Marks(*map(tuple, self._model.template_ids())) if template else NO_MARKS
+        return by_document(
+            self._encoder.encode_texts(texts, special_for(ordinary), None, workers, marks), numpy
+        )
 
     def encode_iterable(self, chunks: Iterable[Text], *, ordinary: bool | None = None) -> Iterator[int]:
         """The ids of the joined `chunks`, such as the lines of a file, one by one and in flat memory.
@@ -256,8 +264,9 @@ class Tokenizer:
         `ordinary` is as for `encode`.
         """
         special = special_for(ordinary)
-        for block in blocks(chunks_of_stream(chunks), self._encoder.cutter(special), size=1):
-            yield from self._encoder.encode(block.data, special, block.continues)
+        content = Streamed(bytes_of_stream(chunks), is_eager=True)
+        for block in blocks_of_document(content, self._encoder.cutting(special)._replace(size=1)):
+            yield from self._encoder.encode(bytes(block.data), special, block.continues)
 
     # Decoding, and places in the text
 
@@ -363,7 +372,6 @@ class Tokenizer:
         "A `tiktoken.Encoding` that gives the same ids."
         return to_tiktoken(self._model)
 
-    @suggesting_options
     def encode_file(
         self,
         path: Paths | Corpus | Mapping[str, Paths | Corpus],
@@ -379,20 +387,11 @@ class Tokenizer:
         dropout: float | None = None,
         workers: int | None = None,
         progress: bool | None = None,
-        format: str = UNSET,
-        field: str | None = UNSET,
-        exclude: str | Iterable[str] = UNSET,
-        encoding: str | None = UNSET,
-        errors: str = UNSET,
-        normalize_newlines: bool = UNSET,
-        separator: Text | None = UNSET,
-        skip_bad_rows: bool = UNSET,
-        sample_bytes: int | None = UNSET,
-        seed: int | None = None,
+        **reading: Unpack[ReadingOptions],
     ) -> int:
         """Write the ids of `path` to the file `out`, whole or not at all, and return their number.
 
-        - `path`, and the options from `format` on, are as for `Corpus`; "raw" takes the bytes as stored.
+        - `path` is as for `Corpus`, and `reading` takes its options, such as `field` and `separator`.
           Named sources, as for `train_files`, are written one after another.
         - `out` ends in .npy (NumPy), .bin (bare little-endian ids) or .txt (decimal, a line per document).
         - `layout` makes a .bin file that a trainer reads as it is: "megatron" writes an .idx file beside it,
@@ -405,20 +404,21 @@ class Tokenizer:
         - `ordinary` is as for `encode`. If it is not given, a row or a passage that spells a special token
           is encoded as text, and a whole text file that does is an error.
         - `validation` is a share of the documents to set apart, drawn by `seed`. For `ids.bin` they go to
-          `ids.validation.bin`, without dropout, and are not in the number. The text is read twice.
+          `ids.validation.bin`, without dropout, and are not in the number. One plain file is divided by
+          passages. An older validation file or Megatron index goes when the file beside it is replaced.
         - `template`, `dropout` and `seed` are as for `encode`; `workers` and `progress` as for `train`.
         """
         form = id_format(out, layout)
         run = Run(self._engine, workers, progress)
-        corpora, seed = corpora_and_seed(path, locals(), is_random=(dropout, validation) != (None, None))
+        corpora, seed = corpora_and_seed(path, reading, is_random=(dropout, validation) != (None, None))
         framing = framing_for(
             self._encoder, corpora, dtype, start_of_document, end_of_document, ordinary, template
         )
         if dtype is not None and form == ".txt":
             warn_unused("dtype", "the ids are written in decimal, and not to a .bin or .npy file")
         sampler = None if dropout is None else sampler_for(dropout, seed)
-        framing = for_validation(framing, validation, seed, corpora)
-        return encode_file(corpora, out, framing, sampler, run, layout)
+        framing = replace(framing, hold_out=hold_out_for(validation, seed), sampler=sampler)
+        return encode_file(corpora, out, framing, run, layout)
 
     def decode_file(
         self,
@@ -439,7 +439,6 @@ class Tokenizer:
         run = Run(self._engine, progress=progress)
         return decode_file(self._model, path, out, dtype, run, skip_special, skip_unknown)
 
-    @suggesting_options
     def encode_files(
         self,
         paths: Paths | Corpus | Mapping[str, Paths | Corpus],
@@ -457,16 +456,7 @@ class Tokenizer:
         client: Any = None,
         workers: int | None = None,
         progress: bool | None = None,
-        format: str = UNSET,
-        field: str | None = UNSET,
-        exclude: str | Iterable[str] = UNSET,
-        encoding: str | None = UNSET,
-        errors: str = UNSET,
-        normalize_newlines: bool = UNSET,
-        separator: Text | None = UNSET,
-        skip_bad_rows: bool = UNSET,
-        sample_bytes: int | None = UNSET,
-        seed: int | None = None,
+        **reading: Unpack[ReadingOptions],
     ) -> TokenFiles:
         """Encode a corpus into a `folder` of shards with a manifest, and return them as `TokenFiles`.
 
@@ -478,12 +468,12 @@ class Tokenizer:
         - Documents for `validation` go to a subfolder, which is the result's `.validation`.
         - The other options are those of `encode_file`, but there is no `dropout`.
         """
-        corpora, seed = corpora_and_seed(paths, locals(), is_random=validation is not None)
+        corpora, seed = corpora_and_seed(paths, reading, is_random=validation is not None)
         run = Run(self._engine, workers, progress, client)
         framing = framing_for(
             self._encoder, corpora, dtype, start_of_document, end_of_document, ordinary, template
         )
-        framing = for_validation(framing, validation, seed, corpora)
+        framing = replace(framing, hold_out=hold_out_for(validation, seed))
         return encode_files(corpora, folder, framing, shard_bytes, suffix, run, layout)
 
     # New vocabularies from old
@@ -529,7 +519,7 @@ class Tokenizer:
         scripts: str | Iterable[str] | None = None,
         weights: Mapping[str, float] | None = None,
         fair_on: Mapping[str, Any] | None = None,
-        tie_break: str = GREATEST,
+        tie_break: str = "auto",
         min_frequency: int = 1,
         max_token_bytes: int | None = None,
         target_ratio: float | None = None,
@@ -548,26 +538,17 @@ class Tokenizer:
         """
         model = with_special_tokens(self._model, special_tokens)
         run = Run(self._engine, workers, progress)
-        goal = Goal(
-            0 if vocab_size is None else vocab_size, tie_break, min_frequency, max_token_bytes, target_ratio
-        )
+        goal = Goal(vocab_size or 0, tie_break, min_frequency, max_token_bytes, target_ratio)
         sources = named_texts(() if texts is None else texts)
         rule = None if scripts is None else confined_to(scripts)
         if vocab_size is not None:
-            if tie_break is GREATEST and isinstance(model.alphabet, Characters):
-                goal = goal._replace(tie_break="sentencepiece")
+            goal = goal.with_tie_rule(isinstance(model.alphabet, Characters))
             mix = Mix(sources, weights, None if fair_on is None else named_texts(fair_on))
             return self._of(extended(model, mix, goal, run, rule), self._engine)
         if isinstance(texts, Mapping) or any(data for data, _ in Documents.of(sources[None]).chunks()):
             raise TypeError("to learn from texts, extended also needs the vocab_size to grow to")
-        for name, value in {
-            **goal._asdict(),
-            "scripts": scripts,
-            "weights": weights,
-            "fair_on": fair_on,
-        }.items():
-            if name != "vocab_size" and value != Goal._field_defaults.get(name):
-                warn_unused(name, "nothing is merged without `vocab_size=...`")
+        if (goal, scripts, weights, fair_on) != (Goal(0, "auto"), None, None, None):
+            raise TypeError("the options for merging need texts, and the vocab_size to grow to")
         return self._of(model, self._engine)
 
     def renamed(self, names: Mapping[str, str]) -> Tokenizer:

@@ -8,15 +8,16 @@ __all__ = ['train', 'count_files', 'train_files', 'train_counts']
 # %% ../nbs/internals/training.ipynb #4afdb4af
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from ._basics.interface import BYTES, GREATEST, O200K, UNSET, suggesting_options
+from ._basics.interface import Unpack
 from ._basics.limits import as_float, as_text, whole_number
 from ._basics.messages import warn_unused
 from ._basics.running import Run
 from ._basics.utf8 import Text
 from ._corpus.corpus import Corpus, as_corpus
 from ._corpus.named import Sources, for_each, named_files, named_texts, parallel_texts, with_seed
+from ._corpus.options import ReadingOptions
 from ._corpus.sources import Paths
 from ._jobs.counting import count, has_counts, saved_counts_in, splitter_for
 from ._jobs.learning import Goal, learn_model
@@ -35,9 +36,9 @@ _NEEDS_TEXT = "superwords are learned from text, since counts do not record whic
 
 # %% ../nbs/internals/training.ipynb #7e24687c
 def _pattern_for(alphabet: str, pattern: Patterns) -> Patterns:
-    if alphabet not in ("bytes", "characters"):
+    if alphabet not in ("auto", "bytes", "characters"):
         raise ValueError(f"alphabet must be 'bytes' or 'characters', not {alphabet!r:.60}")
-    if alphabet == "characters" and pattern is not O200K and pattern != SENTENCEPIECE:
+    if alphabet == "characters" and pattern not in ("auto", SENTENCEPIECE):
         raise ValueError("a SentencePiece-style model has its own rules for words: leave out `pattern=...`")
     return SENTENCEPIECE if alphabet == "characters" else pattern
 
@@ -50,32 +51,40 @@ def _learner(
         if coverage is not None:
             warn_unused("character_coverage", "every byte is a token without `alphabet='characters'`")
         return partial(learn_model, run=run)
-    if alphabet is not BYTES and alphabet != "characters":
+    if alphabet == "bytes":
         raise ValueError(
             f"the pattern {SENTENCEPIECE!r} and counts made with it are for `alphabet='characters'`"
         )
     if coverage is not None and not 0 < as_float(coverage) <= 1:
         raise ValueError(f"character_coverage must be a share above 0 and up to 1, not {as_text(coverage)}")
-
-    def learn(counts: WordCounts, goal: Goal) -> Model:
-        if goal.tie_break is GREATEST:
-            goal = goal._replace(tie_break="sentencepiece")
-        return learn_over_characters(counts, goal, float(coverage or COVERAGE), run)
-
-    return learn
+    return partial(learn_over_characters, coverage=float(coverage or COVERAGE), run=run)
 
 # %% ../nbs/internals/training.ipynb #5572be3d
-def _trained(mix: Mix, run: Run, given: Mapping[str, Any], seed: int | None = None) -> Tokenizer:
-    "A tokenizer by the options that are `given` to one of the training functions."
+class _Spelling(NamedTuple):
+    "The options that say what words are, and what they start from."
+
+    special_tokens: Iterable[str]
+    pattern: Patterns
+    alphabet: str
+    character_coverage: float | None
+
+
+def _trained(
+    mix: Mix,
+    spelling: _Spelling,
+    goal: Goal,
+    run: Run,
+    superwords_from: int | None = None,
+    seed: int | None = None,
+    max_words: int | None = None,
+) -> Tokenizer:
     sources = list(mix.sources.values())
-    max_words = given.get("max_words")
-    pattern = _pattern_for(given["alphabet"], given["pattern"])
-    splitter = splitter_for(sources, pattern, given["special_tokens"])
-    goal = Goal(**{name: given[name] for name in Goal._fields if name in given})
-    goal = goal.from_bytes(len(splitter.added_tokens))
-    learn = _learner(splitter, given["alphabet"], given["character_coverage"], run)
-    start = given.get("superwords_from")
-    if start is None:
+    splitter = splitter_for(
+        sources, _pattern_for(spelling.alphabet, spelling.pattern), spelling.special_tokens
+    )
+    goal = goal.with_tie_rule(splitter.is_for_characters).from_bytes(len(splitter.added_tokens))
+    learn = _learner(splitter, spelling.alphabet, spelling.character_coverage, run)
+    if superwords_from is None:
         counts, goal = mix.counted(splitter, goal, run, max_words)
         return Tokenizer._of(learn(counts, goal), run.engine)
     if mix.shares or mix.parallel:
@@ -85,8 +94,10 @@ def _trained(mix: Mix, run: Run, given: Mapping[str, Any], seed: int | None = No
             saved = saved_counts_in(source)
             holder = saved[0].name if saved else "a source"
             raise ValueError(f"{holder} holds counts; {_NEEDS_TEXT}")
-    text = Documents.joined([Documents.of(source) for source in sources])
-    return Tokenizer._of(learn_superwords(text, splitter, goal, start, seed or 0, run, max_words), run.engine)
+    model = learn_superwords(
+        Documents.joined(sources), splitter, goal, superwords_from, seed or 0, run, max_words
+    )
+    return Tokenizer._of(model, run.engine)
 
 # %% ../nbs/internals/training.ipynb #69249417
 def train(
@@ -94,12 +105,12 @@ def train(
     vocab_size: int,
     *,
     special_tokens: Iterable[str] = (),
-    pattern: str | Sequence[str] | None = O200K,
-    alphabet: str = BYTES,
+    pattern: str | Sequence[str] | None = "auto",
+    alphabet: str = "auto",
     character_coverage: float | None = None,
     weights: Mapping[str, float] | None = None,
     fair_on: Mapping[str, Any] | None = None,
-    tie_break: str = GREATEST,
+    tie_break: str = "auto",
     min_frequency: int = 1,
     max_token_bytes: int | None = None,
     target_ratio: float | None = None,
@@ -116,8 +127,10 @@ def train(
     - `vocab_size` counts the 256 bytes, the merges and the special tokens. Running out of pairs is a warning.
     - `special_tokens` are cut out before counting, and get the last ids.
     - `pattern` is "o200k", "gpt2", "cl100k", "llama3", "qwen", any regex, or None for no splitting.
-      In a list of patterns, each splits the words of the one before.
-    - `alphabet="characters"` trains as SentencePiece does for Llama 2 and Mistral, and takes no pattern.
+      In a list of patterns, each splits the words of the one before. "auto" is "o200k", unless the text
+      comes as counts, which bring their own pattern and alphabet.
+    - `alphabet` is "bytes", unless counts say otherwise, or "characters". That trains as SentencePiece does
+      for Llama 2 and Mistral, and takes no pattern.
       `<unk>`, `<s>`, `</s>` and the special tokens then come first. The commonest characters get tokens,
       up to the share `character_coverage` of the text (default 0.99995); the rest fall back on bytes.
     - `weights` maps each source's name to its share of the bytes, which its counts are scaled to.
@@ -125,7 +138,7 @@ def train(
     - `fair_on` maps each source's name to a text that says the same in that language. Each merge is then
       the best pair of the language that needs the most tokens for it. One that runs out of pairs drops out.
     - `tie_break` picks among equal counts: the "greatest" or "smallest" pair of byte strings, "lowest_id",
-      or "sentencepiece", which is the default for characters.
+      or "sentencepiece". "auto" is "greatest" for bytes and "sentencepiece" for characters.
     - `min_frequency` stops training when no pair occurs that often.
     - `max_token_bytes` forbids longer tokens. Without it, training stops with a warning once the tokens
       of over 256 bytes hold 32 MiB in all.
@@ -143,35 +156,27 @@ def train(
     if superwords_from is not None:
         sources, seed = with_seed(sources, {"seed": seed}, is_random=True)
     mix = Mix(sources, weights, None if fair_on is None else named_texts(fair_on))
-    return _trained(mix, Run(engine, workers, progress), locals(), seed)
+    spelling = _Spelling(special_tokens, pattern, alphabet, character_coverage)
+    goal = Goal(vocab_size, tie_break, min_frequency, max_token_bytes, target_ratio)
+    return _trained(mix, spelling, goal, Run(engine, workers, progress), superwords_from, seed)
 
 # %% ../nbs/internals/training.ipynb #83fc3b92
-@suggesting_options
 def count_files(
     paths: Paths | Corpus,
     *,
-    pattern: str | Sequence[str] | None = O200K,
-    alphabet: str = BYTES,
+    pattern: str | Sequence[str] | None = "auto",
+    alphabet: str = "auto",
     special_tokens: Iterable[str] = (),
     max_words: int | None = None,
     client: Any = None,
     engine: str = "auto",
     workers: int | None = None,
     progress: bool | None = None,
-    format: str = UNSET,
-    field: str | None = UNSET,
-    exclude: str | Iterable[str] = UNSET,
-    encoding: str | None = UNSET,
-    errors: str = UNSET,
-    normalize_newlines: bool = UNSET,
-    separator: Text | None = UNSET,
-    skip_bad_rows: bool = UNSET,
-    sample_bytes: int | None = UNSET,
-    seed: int | None = UNSET,
+    **reading: Unpack[ReadingOptions],
 ) -> WordCounts:
     """Count the words in some files, to `.save(path)` or to pass to `train_counts`.
 
-    `paths`, and the options from `format` on, are those of `Corpus`. Files of saved counts may be among the
+    `paths` is as for `Corpus`, and `reading` takes its options. Files of saved counts may be among the
     paths, and are added in. `pattern`, `alphabet`, `special_tokens`, `engine`, `workers` and `progress` are
     those of `train`; where the first three are not given, saved counts bring their own.
 
@@ -179,65 +184,58 @@ def count_files(
       Memory then follows the cap, with the rest in a temporary file. The counts that remain are exact.
     - `client` is a Dask client, or the address of a scheduler, whose workers do the counting.
     """
-    corpus = as_corpus(paths, locals())
+    corpus = as_corpus(paths, reading)
     run = Run(engine, workers, progress, client)
     splitter = splitter_for([corpus], _pattern_for(alphabet, pattern), special_tokens)
     return count(corpus, splitter, run, max_words)
 
 # %% ../nbs/internals/training.ipynb #e756a5a8
-@suggesting_options
 def train_files(
     paths: Paths | Corpus | Mapping[str, Any],
     vocab_size: int,
     *,
     special_tokens: Iterable[str] = (),
-    pattern: str | Sequence[str] | None = O200K,
-    alphabet: str = BYTES,
+    pattern: str | Sequence[str] | None = "auto",
+    alphabet: str = "auto",
     character_coverage: float | None = None,
     weights: Mapping[str, float] | None = None,
     fair_on: Mapping[str, Any] | None = None,
-    tie_break: str = GREATEST,
+    tie_break: str = "auto",
     min_frequency: int = 1,
     max_token_bytes: int | None = None,
     target_ratio: float | None = None,
     superwords_from: int | None = None,
-    seed: int | None = None,
     max_words: int | None = None,
     client: Any = None,
     engine: str = "auto",
     workers: int | None = None,
     progress: bool | None = None,
-    format: str = UNSET,
-    field: str | None = UNSET,
-    exclude: str | Iterable[str] = UNSET,
-    encoding: str | None = UNSET,
-    errors: str = UNSET,
-    normalize_newlines: bool = UNSET,
-    separator: Text | None = UNSET,
-    skip_bad_rows: bool = UNSET,
-    sample_bytes: int | None = UNSET,
+    **reading: Unpack[ReadingOptions],
 ) -> Tokenizer:
     """Like `train`, from a file, a folder or a glob (`str` or `Path`), a list of those, or a `Corpus`.
 
     `paths` may map names to any of those. In `fair_on`, a `str` such as "dev.en" is taken as a path.
     Each named source is sampled by itself, and with `weights` or `fair_on` each has its own `max_words`.
 
-    `max_words` and a Dask `client` are as for `count_files`, and so are the options from `format` on.
+    `max_words` and a Dask `client` are as for `count_files`, and so is `reading`.
     `seed` serves both `sample_bytes` and `superwords_from`, but a `Corpus` samples by its own seed.
     """
-    given = dict(locals())
-    sources, seed = with_seed(named_files(paths), given, is_random=superwords_from is not None)
-    mix = Mix(sources, weights, None if fair_on is None else parallel_texts(fair_on, given))
-    return _trained(mix, Run(engine, workers, progress, client), given, seed)
+    sources, seed = with_seed(named_files(paths), reading, is_random=superwords_from is not None)
+    mix = Mix(sources, weights, None if fair_on is None else parallel_texts(fair_on, reading))
+    spelling = _Spelling(special_tokens, pattern, alphabet, character_coverage)
+    goal = Goal(vocab_size, tie_break, min_frequency, max_token_bytes, target_ratio)
+    return _trained(
+        mix, spelling, goal, Run(engine, workers, progress, client), superwords_from, seed, max_words
+    )
 
 # %% ../nbs/internals/training.ipynb #d7a362e9
 def _as_word_counts(
     counts: Mapping[Any, int], pattern: Patterns, special_tokens: Iterable[str]
 ) -> WordCounts:
-    splitter = Splitter.for_training(pattern, special_tokens)
+    splitter = splitter_for([], pattern, special_tokens)
     if not isinstance(counts, WordCounts):
         return counts_of_mapping(counts, splitter)
-    if pattern is not O200K and splitter.patterns != counts.pattern:
+    if pattern != "auto" and splitter.patterns != counts.pattern:
         raise ValueError(f"these counts were made with the pattern {counts.pattern!r}, not {pattern!r}")
     given = Splitter.for_training(counts.pattern, splitter.added_texts).declared
     own = Splitter.for_training(counts.pattern, counts.special_counts.keys()).declared
@@ -251,12 +249,12 @@ def train_counts(
     vocab_size: int,
     *,
     special_tokens: Iterable[str] = (),
-    pattern: str | Sequence[str] | None = O200K,
-    alphabet: str = BYTES,
+    pattern: str | Sequence[str] | None = "auto",
+    alphabet: str = "auto",
     character_coverage: float | None = None,
     weights: Mapping[str, float] | None = None,
     fair_on: Mapping[str, Any] | None = None,
-    tie_break: str = GREATEST,
+    tie_break: str = "auto",
     min_frequency: int = 1,
     max_token_bytes: int | None = None,
     target_ratio: float | None = None,
@@ -268,7 +266,6 @@ def train_counts(
 
     `counts` may also map names to such mappings. `WordCounts` bring their own pattern and special tokens.
     """
-    given = dict(locals())
     run = Run(engine, workers, progress)
     pattern = _pattern_for(alphabet, pattern)
     is_named = isinstance(counts, dict) and isinstance(next(iter(counts.values()), 0), Mapping)
@@ -276,4 +273,5 @@ def train_counts(
     special = special_tokens if isinstance(special_tokens, Collection | None) else list(special_tokens)
     sources: Sources = for_each(named, lambda each: _as_word_counts(each, pattern, special))
     mix = Mix(sources, weights, None if fair_on is None else named_texts(fair_on))
-    return _trained(mix, run, given | {"pattern": O200K, "special_tokens": ()})
+    goal = Goal(vocab_size, tie_break, min_frequency, max_token_bytes, target_ratio)
+    return _trained(mix, _Spelling((), "auto", alphabet, character_coverage), goal, run)

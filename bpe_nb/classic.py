@@ -36,7 +36,7 @@ from bpe_nb._formats.classic_file import (
 from ._jobs.encoding import Encoder
 from ._jobs.learning_classic import learn_over_characters
 from ._model.model import Model as _Model
-from ._text.documents import Texts
+from ._text.blocks import Texts
 from ._text.splitting import AT_WHITE_SPACE
 
 # %% ../nbs/internals/classic.ipynb #3d494ff8

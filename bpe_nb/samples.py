@@ -15,8 +15,6 @@ from pathlib import Path
 from typing import Any
 
 from ._corpus.corpus import Corpus
-from ._text.documents import Documents
-from ._text.sampling import hold_out_tenth
 
 # %% ../nbs/internals/samples.ipynb #edfa6cbf
 def prose() -> str:
@@ -80,7 +78,7 @@ def hold_out(text: str) -> tuple[str, str]:
     for unit in (r".*?(?:\n\r?){2,}|.+", r".*?\n|.+", r".{1,100}", r"."):
         parts = re.findall(unit, text, re.DOTALL)
         if len(parts) >= 10:
-            shares = hold_out_tenth(Documents.of(parts), rule=lambda *_: None)
-            training, held_out = (b"".join(data for data, _ in share.chunks()).decode() for share in shares)
-            return training, held_out
+            held_out = parts[9::10]
+            del parts[9::10]
+            return "".join(parts), "".join(held_out)
     raise ValueError(f"a text of {len(text)} characters is too short to hold a tenth of it out")

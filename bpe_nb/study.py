@@ -12,7 +12,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from importlib.resources import files
 from typing import Any
-from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,8 +25,8 @@ from ._study.audit import audit
 from ._study.curves import CompressionCurve, spread_out
 from ._study.mixes import MeasuredSources
 from ._study.ngrams import total_bits
-from ._text.documents import Documents
-from ._text.sampling import at_most, passages
+from ._text.holding_out import exact_tenth
+from ._text.sampling import passages
 from ._tokenizer import Tokenizer
 from ._training import train
 
@@ -39,12 +38,12 @@ def _divided(corpus: Iterable[bytes]) -> tuple[list[bytes], list[bytes]]:
     "The documents to train on, and those to measure on."
     documents = set(filter(None, corpus))
     if len(documents) < 20:
-        rule = at_most(max(sum(map(len, documents)) // 200, 8))
-        documents = {data for data, _ in passages(((each, True) for each in documents), rule)}
-    if len(documents) < 10:
+        limit = max(sum(map(len, documents)) // 200, 8)
+        documents = {passage for each in documents for passage in passages(each, limit)}
+    training, held_out = exact_tenth(documents)
+    if not held_out:
         raise ValueError("the text is too short to hold a tenth out")
-    shuffled = sorted(documents, key=lambda document: (crc32(document), document))
-    return [each for number, each in enumerate(shuffled, 1) if number % 10], shuffled[9::10]
+    return training, held_out
 
 
 def _first_bytes(documents: Iterable[bytes], n_bytes: int) -> list[bytes]:
@@ -145,9 +144,7 @@ class _Study:
         "The bytes per token and the bits per byte of one held-out text."
 
         def ids_of(documents: list[bytes]) -> NDArray[Any]:
-            encoded = tokenizer._encoder.encode_chunks(
-                Documents.of(documents).chunks(), workers=self.run.workers
-            )
+            encoded = tokenizer._encoder.encode_texts(documents, workers=self.run.workers)
             return np.concatenate([ids for ids, _ in encoded])
 
         n_bytes = sum(map(len, self.held_out[name]))
@@ -217,8 +214,12 @@ def measure(
         "classes": study.classes,
         "language model": study.language_model,
     }
-    with Run(progress=progress).bar("Studying", len(steps), " steps") as shown:
-        return {name: step() for name, step in shown.watch(steps.items())}
+    with Run(progress=progress).bar("Studying", len(steps), " steps") as advance:
+        figures = {}
+        for name, step in steps.items():
+            figures[name] = step()
+            advance(1)
+    return figures
 
 
 def stored() -> dict[str, Any]:

@@ -29,7 +29,7 @@ import click
 import contestants
 import materials
 
-from bpe_nb._basics.running import resolve_workers
+from bpe_nb._basics.threads import resolve_workers
 from bpe_nb._basics.writing import atomic_write
 
 

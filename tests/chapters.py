@@ -3,11 +3,10 @@
 import json
 import linecache
 import re
-from pathlib import Path
 
 import matplotlib.pyplot as plt
+from places import NBS
 
-NBS = Path(__file__).resolve().parents[1] / "nbs"
 CHAPTERS = [*sorted(path.stem for path in NBS.glob("[0-9]*.ipynb")), "project", "cs336"]
 
 

@@ -4,13 +4,18 @@ import os
 import shlex
 import sys
 import warnings
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from places import ROOT
 
-# Kernels check no bounds in use. Under test, a stray index is an IndexError.
-os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
+# Kernels check no bounds in use. Under test, a stray index is an IndexError, unless a wheel is being tested.
+if "BPE_NB_WHEEL" in os.environ:
+    assert find_spec("bpe_nb").origin.startswith(os.environ["BPE_NB_WHEEL"])
+else:
+    os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 # Published vocabularies are millions of objects, and searching them for cycles again and again is slow.
@@ -29,7 +34,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def reference():
-    folder = Path(__file__).resolve().parents[2] / "shared" / "reference"
+    folder = ROOT.parent / "shared" / "reference"
     if not folder.is_dir():
         pytest.skip("the published reference results are not in ../shared/reference")
     return folder

@@ -1,7 +1,8 @@
 """Published tokenizers, other libraries and awkward texts, for the tests that compare ids.
 
 Nothing here is kept in the repository. Downloads go to the folder named by BPE_NB_TEST_CACHE, by default
-~/.cache/bpe_nb-tests, and a test whose source cannot be reached is skipped.
+~/.cache/bpe_nb-tests, and a test whose source cannot be reached is skipped. With CI=true, a published
+tokenizer that cannot be reached is a failure.
 """
 
 import json
@@ -65,6 +66,10 @@ def quick_or_long(names):
     return [pytest.param(name, marks=() if name in _QUICK else pytest.mark.long) for name in names]
 
 
+def _out_of_reach(reason):
+    (pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip)(reason)
+
+
 def _from_pip(command, requirement):
     "The folder into which pip downloaded or installed a package. It appears whole or not at all."
     files = {
@@ -82,7 +87,8 @@ def _from_pip(command, requirement):
             [*pip, "--target" if command == "install" else "--dest", result], capture_output=True
         )
         if done.returncode:
-            pytest.skip(f"pip could not get {requirement}: {done.stderr.decode(errors='replace')[-200:]}")
+            give_up = _out_of_reach if files else pytest.skip  # A library may have no build for this Python.
+            give_up(f"pip could not get {requirement}: {done.stderr.decode(errors='replace')[-200:]}")
         if command == "download":
             [archive] = result.iterdir()
             shutil.unpack_archive(archive, Path(scratch, "all"), "zip" if archive.suffix == ".whl" else None)
@@ -113,7 +119,7 @@ def hub_file(name):
     try:
         return download(name, None)
     except OSError as error:
-        pytest.skip(str(error))
+        _out_of_reach(str(error))
 
 
 _TOKENIZERS_1 = """

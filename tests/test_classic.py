@@ -5,11 +5,11 @@ import pickle
 import random
 from collections import Counter
 from itertools import pairwise
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from places import DATA
 
 import bpe_nb
 from bpe_nb import classic
@@ -17,7 +17,7 @@ from bpe_nb import classic
 pytestmark = pytest.mark.filterwarnings("ignore:learned .* merges")
 
 EXAMPLE = "low " * 5 + "lower " * 2 + "newest " * 6 + "widest " * 3
-SAVED = Path(__file__).parent / "data" / "classic_v1.json"
+SAVED = DATA / "classic_v1.json"
 AWKWARD = ["a", "b", "_", "é", "🐈", "[UNK]", "</w>", " ", "  ", "\n", "\t", "\u2028"]
 awkward = st.lists(st.sampled_from(AWKWARD), max_size=40).map("".join)
 

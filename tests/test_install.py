@@ -7,11 +7,8 @@ import shutil
 import subprocess
 import sys
 from configparser import ConfigParser
-from pathlib import Path
 
-import pytest
-
-ROOT = Path(__file__).resolve().parents[1]
+from places import ROOT, TESTS
 
 USE = """
 import importlib, pkgutil, sys
@@ -38,6 +35,9 @@ classic.learn_codes(text, 3).segment(text)
 """
 
 
+AGAINST_THE_PLAIN_ENGINE = ["test_platform.py", "engine/test_compiled.py", "engine/test_encoder.py"]
+
+
 def copy_of_the_source(folder):
     shutil.copytree(ROOT / "bpe_nb", folder / "bpe_nb", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("setup.py", "settings.ini", "pyproject.toml", "MANIFEST.in", "README.md", "LICENSE"):
@@ -57,8 +57,9 @@ def test_a_build_that_cannot_compile_gives_a_plain_wheel_and_says_so(tmp_path):
     assert len([*tmp_path.glob("*-py3-none-any.whl")]) == 1
 
 
-@pytest.mark.long
 def test_the_wheel_trains_encodes_and_draws(tmp_path):
+    "Its kernels check no bounds, unlike those of the other tests, so they are held to the plain engine too."
+
     def run(*command, **options):
         done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, **options)
         assert done.returncode == 0, done.stdout + done.stderr
@@ -75,13 +76,25 @@ def test_the_wheel_trains_encodes_and_draws(tmp_path):
     installed = os.environ | {"PYTHONPATH": str(site)}
     assert run(sys.executable, "-c", USE, env=installed).startswith(str(site))
     first_run = {name: value for name, value in installed.items() if not name.startswith("NUMBA_")}
-    run(sys.executable, "-c", EVERY_JOB, env=first_run | {"NUMBA_CACHE_DIR": str(tmp_path / "empty")})
+    first_run |= {"NUMBA_CACHE_DIR": str(tmp_path / "empty")}
+    run(sys.executable, "-c", EVERY_JOB, env=first_run)
+    tests = [TESTS / name for name in AGAINST_THE_PLAIN_ENGINE]
+    run(
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qx",
+        "--basetemp=inner",
+        *tests,
+        env=first_run | {"BPE_NB_WHEEL": str(site)},
+    )
+    assert not [*(tmp_path / "empty").glob("_encode_spans*")]  # None was compiled afresh.
     command = (sys.executable, site / "bin" / "bpe-nb")
-    run(*command, "train", source / "LICENSE", "--vocab-size", "300", "-o", "model.json", env=installed)
+    run(*command, "train", source / "LICENSE", "--vocab-size", "300", "-o", "model.json", env=first_run)
     ids = run(*command, "encode", "model.json", input="the Software", env=installed)
     assert len(ids.split()) < 6
     assert run(*command, "decode", "model.json", input=ids, env=installed) == "the Software"
-    run(*command, "curve", source / "LICENSE", "--model", "model.json", "-o", "chart.png", env=installed)
+    run(*command, "curve", source / "LICENSE", "--model", "model.json", "-o", "chart.png", env=first_run)
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -8,16 +8,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from cutting import cut_small
 from pipelines import with_steps
 
 import bpe_nb
 from bpe_nb import Corpus, Tokenizer, classic
-from bpe_nb._corpus import sources
-from bpe_nb._jobs import learning_classic, tally
-from bpe_nb._text import documents as blocks
+from bpe_nb._jobs import learning_classic
 from bpe_nb._vocabulary import superwords
 
-TEXT = "".join(random.Random(0).choices(["low", " lower", " the", " newest", "\n", "é", "\0", "<s>"], k=3000))
+TEXT = (
+    "".join(random.Random(0).choices(["low", " lower", " the", " newest", "\n", "é", "<s>"], k=3000)) + "\0"
+)
 KINDS = [{}, {"pattern": None}, {"pattern": r"\w+"}, {"superwords_from": 262}]
 
 
@@ -43,8 +44,7 @@ def test_a_file_gets_the_ids_of_its_text_wherever_blocks_end(run, monkeypatch, e
     tokenizer = bpe_nb.train(TEXT, 280, special_tokens=["<s>"], engine=engine, **kind)
     tokenizer.save("model.json")
     expected = tokenizer.encode(TEXT, dropout=dropout, seed=7, ordinary=False)
-    monkeypatch.setattr(sources, "CHUNK_BYTES", 61)
-    monkeypatch.setattr(blocks.blocks, "__defaults__", (50,))
+    cut_small(monkeypatch, 50, read_bytes=61)
     tokenizer.encode_file(Path("a.txt"), Path("a.npy"), dropout=dropout, seed=np.int64(7), ordinary=False)
     assert np.load("a.npy").tolist() == expected
     printed = run(f"encode model.json a.txt --no-ordinary --dropout {dropout} --seed 7 --engine {engine}")
@@ -67,14 +67,6 @@ HABITS = {
     },
     "two splits": {"splits": (r"\p{N}",), "whole_words": True},
 }
-
-
-def in_tiny_blocks(monkeypatch):
-    monkeypatch.setattr(sources, "CHUNK_BYTES", 7)
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 11)
-    monkeypatch.setattr(blocks.blocks, "__defaults__", (13,))
-    monkeypatch.setattr(tally, "TALLY_BYTES", 17)
-    monkeypatch.setattr("bpe_nb._jobs.encoding.BLOCK_BYTES", 0)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -105,7 +97,7 @@ def test_every_entry_point_gives_one_answer_under_every_option(run, monkeypatch,
     }
     curve, scores = bpe_nb.compression_curve(whole, documents), bpe_nb.compare({"a": whole}, documents)
 
-    in_tiny_blocks(monkeypatch)
+    cut_small(monkeypatch, 13)
     for (ordinary, template, p), ids in expected.items():
         options, chance = {"ordinary": ordinary, "template": template}, {"dropout": p or 0, "seed": 5}
         assert encode[ordinary](tokenizer, NO_SPACES, template=template, **chance) == ids[0]
@@ -165,8 +157,7 @@ def test_a_model_with_no_pattern_comes_back_from_a_rank_file(run):
 @pytest.mark.parametrize("engine", ["plain", "compiled"])
 def test_classic_dropout_goes_on_across_blocks(run, monkeypatch, engine):
     monkeypatch.setattr(learning_classic.line_blocks, "__defaults__", (500,))
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 500)
-    monkeypatch.setattr(sources, "CHUNK_BYTES", 500)
+    cut_small(monkeypatch, 500)
     model = classic.train(TEXT, 12)
     model.save("classic.json")
     printed = run(f"classic encode classic.json a.txt --dropout 0.3 --seed 4 --engine {engine}")

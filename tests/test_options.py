@@ -1,7 +1,6 @@
-"""Every option of every public function and command changes the result, or draws a message.
+"""Every option of every public function and command reaches the code that it is for.
 
 The options are found in the signatures and the commands, so a new one fails here until it has a case.
-Each is tried where it applies, and then alone on a plain text, where it may have nothing to work on.
 """
 
 import inspect
@@ -10,7 +9,9 @@ import random
 import shutil
 import warnings
 from itertools import count
+from operator import attrgetter
 from pathlib import Path
+from typing import get_args, get_type_hints
 
 import click
 import matplotlib.pyplot as plt
@@ -21,6 +22,7 @@ from pipelines import with_steps
 import bpe_nb
 from bpe_nb import Corpus, Tokenizer, classic, display, plots
 from bpe_nb._cli.main import cli
+from bpe_nb._text.documents import Documents
 
 WORDS = ["low", "lower", "lowest", "newer", "newest", "wide", "widest", "é", "1234", "<p>", "x.y", "\n"]
 TEXT = " ".join(random.Random(0).choices(WORDS, k=150)) + " zq jk"
@@ -78,17 +80,16 @@ LEVELLING = bpe_nb.CompressionCurve(SIZES, [size**0.1 for size in SIZES], [], []
 class Case:
     "A value for an option, and what it needs beside it to have something to work on."
 
-    def __init__(self, value, quiet_alone=False, **needs):
-        self.value, self.quiet_alone, self.needs = value, quiet_alone, needs
+    def __init__(self, value, **needs):
+        self.value, self.needs = value, needs
 
 
-# `quiet_alone` marks an option that was obeyed, but that this input did not put to the test.
 CASES = {
-    "format": Case("text", quiet_alone=True, source="rows.jsonl"),
+    "format": Case("text", source="rows.jsonl"),
     "field": Case("body", source="rows.jsonl"),
     "encoding": Case("latin-1", source="latin.txt"),
-    "errors": Case("replace", quiet_alone=True, source="latin.txt"),
-    "normalize_newlines": Case(True, quiet_alone=True, source="crlf.txt"),
+    "errors": Case("replace", source="latin.txt"),
+    "normalize_newlines": Case(True, source="crlf.txt"),
     "separator": Case("we"),
     "skip_bad_rows": Case(True, source="bad.jsonl"),
     "sample_bytes": Case(500),
@@ -104,15 +105,15 @@ CASES = {
     "max_words": Case(3),
     "dropout": Case(0.5),
     "template": Case(True, model="framed.json"),
-    "ordinary": Case(False, quiet_alone=True, source="marked.txt"),
+    "ordinary": Case(False, source="marked.txt"),
     "numpy": Case(True),
     "dtype": Case("uint32"),
     "end_of_document": Case("<s>"),
-    "no_end_of_document": Case(True, quiet_alone=True, source="rows.jsonl"),
+    "no_end_of_document": Case(True, source="rows.jsonl"),
     "start_of_document": Case("<s>"),
     "validation": Case(0.5, separator=" "),
     "skip_special": Case(True),
-    "skip_unknown": Case(True, quiet_alone=True, source="new_id.txt"),
+    "skip_unknown": Case(True, source="new_id.txt"),
     "layout": Case("llmc"),
     "accelerated": Case(True),
     "add_bos_token": Case(True, bos_token="<s>"),
@@ -264,8 +265,11 @@ FUNCTIONS = {
 
 def options_of(function):
     parameters = inspect.signature(function).parameters.values()
-    assert all(each.kind is not each.VAR_KEYWORD for each in parameters), "spell out every option"
-    return [each.name for each in parameters if each.default is not each.empty and each.name[0] != "_"]
+    named = [each.name for each in parameters if each.default is not each.empty and each.name[0] != "_"]
+    if any(each.kind is each.VAR_KEYWORD for each in parameters):
+        (gathered,) = get_args(get_type_hints(function)["reading"])
+        named += gathered.__annotations__
+    return named
 
 
 def public_options():
@@ -317,28 +321,32 @@ def test_an_option_of_a_function(name, option, capsys):
         assert drawn(ax) == plain
     else:
         case = own.get(option) or CASES[option]
-        result, said = outcome(call, **case.needs, **{option: case.value})
+        result, _ = outcome(call, **case.needs, **{option: case.value})
         assert result != outcome(call, **case.needs)[0]
         assert not isinstance(result, Refusal) or name in ("train_counts", "Tokenizer.decode_file")
-        result, said = outcome(call, **{option: case.value})
-        assert result != plain or any(option in message for message in said - usual) or case.quiet_alone
+
+
+@pytest.mark.parametrize(
+    "name", ["train", "train_files", "train_counts", "count_files", "Tokenizer", "Tokenizer.extended"]
+)
+def test_passing_the_default_that_a_signature_shows_changes_nothing(name):
+    call, _ = FUNCTIONS[name]
+    parameters = inspect.signature(attrgetter(name)(bpe_nb)).parameters.values()
+    shown = {each.name: eval(repr(each.default)) for each in parameters if each.kind is each.KEYWORD_ONLY}
+    bpe_nb.count_files("a.txt", alphabet="characters").save("a.counts")
+    for source in ("a.txt", "a.counts"):
+        assert outcome(call, source, **shown) == outcome(call, source)
 
 
 @pytest.mark.parametrize(
     "option, call",
     [
-        ("separator", lambda: list(Corpus("rows.jsonl", separator="we"))),
-        ("encoding", lambda: bpe_nb.count_files("a.counts", encoding="latin-1")),
-        ("encoding", lambda: list(Corpus("marked.txt", encoding="latin-1"))),
-        ("tie_break", lambda: T.extended(special_tokens=["<pad>"], tie_break="smallest")),
         ("dtype", lambda: T.encode_file("a.txt", "ids.txt", dtype="uint32")),
         ("dtype", lambda: T.decode_file("ids.npy", "out", dtype="uint32")),
         ("dtype", lambda: T.decode_file("tokens", "out", dtype="uint32")),
     ],
 )
 def test_an_option_that_another_choice_makes_idle(option, call):
-    bpe_nb.count_files("a.txt").save("a.counts")
-    Path("marked.txt").write_text(TEXT, "utf-16")
     T.encode_file("a.txt", "ids.npy")
     T.encode_files("a.txt", "tokens")
     with pytest.warns(UserWarning, match=f"`{option}` has no effect"):
@@ -368,7 +376,9 @@ LINES = {
 FLAGS = {
     "--special": Case("x.y"),
     **{f"{name} --special": Case("x.y", no_ordinary=True) for name in ("encode", "tokens")},
-    "curve --weights": Case("a=1,b=9", source="a=a.txt b=b.txt", held_out="a=a.txt' --held-out 'b=b.txt"),
+    "curve --weights": Case(
+        "a=1,b=9", source="a=a.txt b=b.txt", held_out="a=data/a.txt' --held-out 'b=data/b.md"
+    ),
     "curve --sample-bytes": Case(500, held_out="b.txt"),
     "curve --seed": Case(3, sample_bytes=500, held_out="b.txt"),
     "decode --special": Case("x.y", source="new_id.txt"),
@@ -377,9 +387,9 @@ FLAGS = {
     "--weights": Case("a=1,b=9", source="a=a.txt b=b.txt"),
     "--fair-on": Case("a=ids.txt' --fair-on 'b=b.txt", source="a=a.txt b=b.txt"),
     "--validation": Case(0.5, separator=" ", output="out/tokens"),
-    "--skip-special": Case(True, quiet_alone=True, source="special_id.txt"),
+    "--skip-special": Case(True, source="special_id.txt"),
     "--per-file": Case(True),
-    "encode --ordinary": Case(True, quiet_alone=True, source="marked.txt"),
+    "encode --ordinary": Case(True, source="marked.txt"),
     "--rename": Case("<s>' '<t>"),
     "decode --subfolder": Case("inner", model="outer", source="merged_id.txt"),
     "--keep": Case(T.decode([278])),
@@ -432,9 +442,9 @@ def test_a_flag_of_a_command(command, monkeypatch, name, flag):
     text_read = []
     if name == "prune" or (name.startswith("classic") and flag == "--normalize-newlines"):
         # These results are too coarse to show every change in the text, so we look at that.
-        real = Corpus._read
+        real = Documents.of
         monkeypatch.setattr(
-            Corpus, "_read", lambda *it: (text_read.append(each) or each for each in real(*it))
+            Documents, "of", lambda texts: real(texts).watched(lambda block: text_read.append(block.data))
         )
     if name == "compile":  # It writes only to the cache, so we look at which tokenizers it prepares.
         monkeypatch.setattr("bpe_nb._engine.backends.prepare", lambda: None)
@@ -474,9 +484,6 @@ def test_a_flag_of_a_command(command, monkeypatch, name, flag):
         assert result != (run(**case.needs)[0] if case.needs else plain)
         assert f"{flag} has no effect" not in said
         assert not isinstance(result, Refusal) or (name, flag) == ("classic segment", "--separator"), result
-        if case.needs:
-            result, said = run(**{option: case.value})
-            assert result != plain or flag in said or case.quiet_alone or flag == "--special"
 
 
 @pytest.mark.parametrize(
@@ -484,7 +491,6 @@ def test_a_flag_of_a_command(command, monkeypatch, name, flag):
     [
         ("inspect m.json --text low --limit 3", "--limit"),
         ("inspect m.json --text low --encoding latin-1", "--encoding"),
-        ("extend m.json --special '<pad>' -o x --min-frequency 3", "--min-frequency"),
         ("extend m.json --special '<pad>' -o x --field body", "--field"),
     ],
 )

@@ -11,7 +11,7 @@ from processes import python
 
 import bpe_nb
 from bpe_nb import samples
-from bpe_nb._basics.writing import locked
+from bpe_nb._basics.locks import locked
 
 TEXT = samples.prose()[:30_000] + "naïve кошка 猫 🐈\r\n" * 20
 DOCUMENTS = [TEXT[start : start + 500] for start in range(0, len(TEXT), 500)]
@@ -77,6 +77,6 @@ def test_a_report_survives_an_output_that_is_not_utf_8(scratch):
 
 def test_two_runs_cannot_write_to_one_folder(corpus):
     Path("ids").mkdir()
-    with locked(Path("ids")), pytest.raises(OSError, match="another run is writing"):
+    with locked(Path("ids/.lock")), pytest.raises(OSError, match="another run is writing"):
         bpe_nb.train("", 256).encode_files(corpus, "ids")
     assert len(bpe_nb.train("", 256).encode_files(corpus, "ids")) == len(DOCUMENTS)

@@ -108,7 +108,7 @@ def rows_as(form):
     else:
         text = "\n".join(["text", *ROWS]) if form.endswith(".csv") else as_json_lines(ROWS)
         Path(form).write_bytes(gzip.compress(text.encode()) if form.endswith(".gz") else text.encode())
-    return Corpus(form)
+    return Corpus(form, format="parquet" if form == "unnamed_parquet" else "auto")
 
 
 @pytest.mark.parametrize(
@@ -181,5 +181,5 @@ def test_parquet_in_a_pipe_is_never_framed_as_one_text(command):
     TRAINED.save("m.json")
     rows_as("a.parquet")
     data = Path("a.parquet").read_bytes()
-    assert "--format parquet" in command("encode m.json", data, status=1)[1]
+    assert "name its kind with --format" in command("encode m.json", data, status=1)[1]
     assert command("encode m.json --format parquet", data) == command("encode m.json a.parquet")

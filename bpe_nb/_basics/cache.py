@@ -21,12 +21,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import platformdirs
 
-from . import writing
+from . import locks
 
 # %% ../../nbs/internals/basics/cache.ipynb #403e509f
 def cache_folder() -> Path:
-    root = os.getenv("NUMBA_CACHE_DIR") or os.getenv("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    root = os.getenv("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir()
     return Path(root, "bpe_nb") if not root.startswith("~") else Path(os.devnull)  # There may be no home.
 
 # %% ../../nbs/internals/basics/cache.ipynb #fc1b44c3
@@ -63,7 +64,7 @@ def digest(*parts: object) -> str:
 def source_digest(subpackage: str = "") -> str:
     "A hash of the source of the library, or of one `subpackage`."
     contents = []
-    for folder, folders, names in os.walk(Path(writing.__file__).parents[1] / subpackage):
+    for folder, folders, names in os.walk(Path(locks.__file__).parents[1] / subpackage):
         folders[:] = sorted(set(folders) - {"__pycache__"})
         for name in sorted(name for name in names if name.endswith(".py")):
             with open(os.path.join(folder, name), "rb", buffering=0) as file:
@@ -94,7 +95,7 @@ def _content_of(name: str) -> bytes | None:
     return None
 
 # %% ../../nbs/internals/basics/cache.ipynb #7621b858
-BUILT_IN = Path(writing.__file__).parents[1] / "_built"
+BUILT_IN = Path(locks.__file__).parents[1] / "_built"
 
 
 @cache
@@ -145,7 +146,8 @@ def keep(name: str, content: bytes) -> None:
         return
     path = cache_folder() / name
     with suppress(OSError):
-        with writing.neighbour(path, mode=0o644) as unfinished:
+        with locks.staging_folder(path, tidy=False) as folder:
+            (unfinished := folder / "entry").touch(0o644)
             unfinished.write_bytes(digest(name, content).encode() + content)
             os.replace(unfinished, path)
         _keep_to_cap()
@@ -155,19 +157,16 @@ Tables = dict[str, Any]
 
 
 def tables_as_bytes(tables: Tables) -> bytes:
-    arrays = {name: value for name, value in tables.items() if isinstance(value, np.ndarray)}
+    arrays: Tables = {name: value for name, value in tables.items() if isinstance(value, np.ndarray)}
     others = {name: value for name, value in tables.items() if name not in arrays}
     file = BytesIO()
-    file.write(json.dumps([others, list(arrays)]).encode() + b"\n")
-    for array in arrays.values():
-        np.save(file, array, allow_pickle=False)
+    np.savez(file, _json=np.frombuffer(json.dumps(others).encode(), np.uint8), **arrays)
     return file.getvalue()
 
 
 def tables_in(content: bytes) -> Tables:
-    file = BytesIO(content)
-    others, array_names = json.loads(file.readline())
-    return {**others, **{name: np.load(file, allow_pickle=False) for name in array_names}}
+    arrays = dict(np.load(BytesIO(content), allow_pickle=False))
+    return {**json.loads(arrays.pop("_json").tobytes()), **arrays}
 
 # %% ../../nbs/internals/basics/cache.ipynb #f33f79ae
 def prepared(

@@ -48,9 +48,14 @@ def spell(token: bytes) -> str:
 
 # %% ../../nbs/internals/basics/escape.ipynb #e5c5a057
 def _as_text(cell: str) -> str:
-    shown = printable(cell)
-    is_formula = unicodedata.normalize("NFKC", shown).lstrip().startswith(("=", "+", "-", "@"))
-    return "'" + shown if is_formula else shown
+    def defused(part: str) -> str:
+        is_formula = (
+            unicodedata.normalize("NFKC", part).lstrip().lstrip('" ').startswith(("=", "+", "-", "@"))
+        )
+        return "'" + part if is_formula else part
+
+    # A spreadsheet that expects semicolons starts a new cell at each, even inside our quotes.
+    return ";".join(map(defused, printable(cell).split(";")))
 
 # %% ../../nbs/internals/basics/escape.ipynb #a3474a4d
 def write_csv(path: str | os.PathLike[str], rows: Iterable[Sequence[str | float]]) -> None:

@@ -15,33 +15,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from .limits import MAX_MODEL_BYTES
+from .utf8 import marked_encoding
 
 # %% ../../nbs/internals/basics/fields.ipynb #9ac925ff
-_SIGNATURES = {
-    b"\x93NUMPY": "a NumPy array, such as a token file, and not a tokenizer",
-    b'{"format": "bpe_nb counts"': "a table of word counts, and not a tokenizer: train on it first",
-    b"PK\x03\x04": "a zip archive and not a tokenizer",
-    b"PAR1": "a Parquet file and not a tokenizer",
-    b"GGUF": "a GGUF model, which is not supported: load the model's tokenizer.json",
-    b"\x1f\x8b": "compressed with gzip: unpack it first",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it first",
-    b"\xfd7zXZ": "compressed with xz: unpack it first",
-    b"version https://git-lfs": "a Git LFS pointer: fetch the real file with `git lfs pull`",
-    b"minbpe v1": "a minbpe model, which is not supported",
-}
-
-
-def _refuse_other_kinds(head: bytes) -> None:
-    for signature, kind in _SIGNATURES.items():
-        if head.startswith(signature):
-            raise ValueError(f"the file is {kind}")
-
-# %% ../../nbs/internals/basics/fields.ipynb #82a4c149
 def read_whole(path: Path) -> bytes:
     with path.open("rb") as file:
-        head = file.read(256)
-        _refuse_other_kinds(head)
-        data = bytearray(head)
+        data = bytearray()
         size = os.fstat(file.fileno()).st_size
         while max(size, len(data)) <= MAX_MODEL_BYTES and (more := file.read(1 << 20)):
             data += more
@@ -57,7 +36,7 @@ def read_whole_text(path: Path) -> str:
 def whole_text(data: bytes) -> str:
     "The text of a tokenizer's file, whichever Unicode encoding it was saved in."
     try:
-        return data.decode(json.detect_encoding(data))
+        return data.decode(marked_encoding(data) or "utf-8")
     except UnicodeDecodeError as error:
         raise ValueError(
             f"byte {error.start:,} is not text: the file is damaged, or not a tokenizer"

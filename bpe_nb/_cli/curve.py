@@ -6,6 +6,8 @@
 __all__ = ['curve']
 
 # %% ../../nbs/internals/cli/curve.ipynb #6325dbea
+import os
+from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -30,6 +32,8 @@ from bpe_nb._cli.options import (
 if TYPE_CHECKING:
     from bpe_nb._basics.running import Run
     from bpe_nb._cli.curve_report import Results
+    from bpe_nb._corpus.corpus import Corpus
+    from bpe_nb._text.documents import Documents
     from bpe_nb._tokenizer import Tokenizer
 
 # %% ../../nbs/internals/cli/curve.ipynb #a7dc3c68
@@ -103,49 +107,50 @@ def _loaded(making: dict[str, Any], engine: str) -> "dict[str, Tokenizer]":
     return {name: load_tokenizer(source, loading, engine) for name, source in named}
 
 # %% ../../nbs/internals/cli/curve.ipynb #53f02e1a
-def _divided(sources: dict[Any, Any], n_files: int) -> dict[Any, Any]:
-    "The training text and the held-out text of each source."
+_MOST_BYTES_TO_GO_BY = 4_000_000
+
+
+def _has_text(text: "Documents") -> bool:
+    return any(data for data, _ in text.chunks())
+
+
+def _with_a_tenth_held_out(sources: dict[Any, Any], special_tokens: Iterable[str]) -> list[dict[Any, Any]]:
+    "The training text of each source, and the held-out text of each."
     from bpe_nb._text.documents import Documents
-    from bpe_nb._text.sampling import MAX_PASSAGE_BYTES, draw_tenth, hold_out_tenth
+    from bpe_nb._text.holding_out import tenth_held_out
+    from bpe_nb._text.ranges import Breaks
+    from bpe_nb._text.splitting import Splitter
 
-    texts = {name: Documents.of(source) for name, source in sources.items()}
-    if n_files == 1:
-        return {name: hold_out_tenth(text) for name, text in texts.items()}
-    n_bytes = sum(text.size or sum(len(data) for data, _ in text.chunks()) for text in texts.values())
-    limit = min(max(n_bytes // 2000, 64), MAX_PASSAGE_BYTES)
+    n_bytes = 0
+    for data, _ in Documents.joined(sources.values()).chunks():
+        n_bytes = min(n_bytes + len(data), _MOST_BYTES_TO_GO_BY)
+        if n_bytes == _MOST_BYTES_TO_GO_BY:
+            break
+    breaks = Breaks(Splitter.for_training(None, special_tokens))
+    least = n_bytes // 2000 + 2
     while True:
-        parts = {name: draw_tenth(text, limit) for name, text in texts.items()}
-        if limit == 64 or not _one_sided(parts):
-            return parts
-        limit = max(limit // 8, 64)
-
-
-def _one_sided(parts: dict[Any, Any]) -> list[Any]:
-    return [name for name, sides in parts.items() if not all(next(side.chunks(), None) for side in sides)]
-
-
-def _with_a_tenth_held_out(sources: dict[Any, Any], n_files: int) -> list[dict[Any, Any]]:
-    parts = _divided(sources, n_files)
-    short = _one_sided(parts)
-    if short:
-        what = "the text" if short == [None] else repr(short[0])
-        raise ValueError(f"{what} is too short to hold a tenth out; name other text with --held-out")
-    return [{name: sides[side] for name, sides in parts.items()} for side in (0, 1)]
+        sides = {name: tenth_held_out(Documents.of(text), breaks, least) for name, text in sources.items()}
+        short = [name for name, both in sides.items() if not all(map(_has_text, both))]
+        if not short:
+            return [{name: both[side] for name, both in sides.items()} for side in (0, 1)]
+        if least == 2:
+            what = "the text" if short == [None] else repr(short[0])
+            raise ValueError(f"{what} is too short to hold a tenth out; name other text with --held-out")
+        least = max(least // 8, 2)
 
 # %% ../../nbs/internals/cli/curve.ipynb #84303add
-def _rereadable(corpus: Any, sampled: bool, stack: ExitStack) -> Any:
+def _rereadable(corpus: Any, run: "Run", stack: ExitStack) -> Any:
     from bpe_nb._corpus.corpus import stored_size
     from bpe_nb._jobs.counting import has_counts
     from bpe_nb._jobs.tally import empty_text
-    from bpe_nb._text.documents import Documents
-    from bpe_nb._text.sampling import rereadable
+    from bpe_nb._text.documents import Documents, rereadable
 
     if has_counts(corpus):
         return corpus
     text = Documents.of(corpus)
-    if sampled or stored_size(corpus) is None:
-        text = stack.enter_context(rereadable(text))
-    if not any(data for data, _ in text.chunks()):
+    if corpus.sample_bytes or stored_size(corpus) is None:
+        text = stack.enter_context(rereadable(text, run))
+    if not _has_text(text):
         raise empty_text(text)
     return text
 
@@ -177,7 +182,7 @@ def _landmarks(texts: list[dict[Any, Any]], running: dict[str, Any]) -> dict[str
     from bpe_nb._text.documents import Documents
 
     def joined(sources: dict[Any, Any]) -> Any:
-        return sources[None] if None in sources else Documents.joined([*map(Documents.of, sources.values())])
+        return sources[None] if None in sources else Documents.joined(sources.values())
 
     return plots.landmarks(joined(texts[0]), joined(texts[-1]), **running)
 
@@ -247,7 +252,17 @@ _drawing_options = options(
     gather_as="drawing",
 )
 
-# %% ../../nbs/internals/cli/curve.ipynb #1b9f6b12
+# %% ../../nbs/internals/cli/curve.ipynb #7f9ac9f6
+def _without(held_out: Iterable["Corpus"], corpus: "Corpus") -> "Corpus":
+    from bpe_nb._corpus.corpus import files_of, with_sources
+
+    apart = {os.path.realpath(path) for each in held_out for path in files_of(each)}
+    kept = [source for source in corpus._sources if os.path.realpath(source.path or "-") not in apart]
+    if not kept:
+        raise ValueError(f"{corpus._sources[0].name} is held out, which leaves nothing to train on")
+    return with_sources(corpus, kept)
+
+
 def _sources(
     files: tuple[str, ...], held_out: tuple[str, ...], reading: dict[str, Any], per_file: bool, named: bool
 ) -> list[dict[Any, Any]]:
@@ -255,9 +270,12 @@ def _sources(
     found = [sources_of(files, reading, named, per_file and not held_out)]
     if held_out:
         found.append(sources_of(held_out, reading | {"exclude": ()}, per_file=per_file))
-    return [each if isinstance(each, dict) else {None: each} for each in found]
+    texts = [each if isinstance(each, dict) else {None: each} for each in found]
+    if held_out:
+        texts[0] = {name: _without(texts[1].values(), corpus) for name, corpus in texts[0].items()}
+    return texts
 
-
+# %% ../../nbs/internals/cli/curve.ipynb #1b9f6b12
 @click.command(help=_HELP)
 @options(_file_options, _making_options, _shape_options, _drawing_options, reading_options, running_options)
 def curve(
@@ -277,7 +295,6 @@ def curve(
     from bpe_nb._basics.escape import printable, write_csv
     from bpe_nb._basics.running import Run
     from bpe_nb._cli.curve_report import csv_rows, draw, shapes_of, tables
-    from bpe_nb._corpus.corpus import files_of
     from bpe_nb._jobs.mixing import Mix
     from bpe_nb._training import train
 
@@ -285,18 +302,15 @@ def curve(
     loaded = _loaded(making, running["engine"])
     seed = reading.get("seed")
     saved = making.get("save_model")
-    if "superwords_from" in making and "sample_bytes" not in reading:
-        reading = reading | {"seed": None}  # It is for the superwords alone.
     texts = _sources(files, held_out, reading, per_file, named=bool(weights) and not per_file)
     shares: dict[str, Any] = Mix(texts[0], weights_of(weights) or None).shares
-    n_files = sum(len(files_of(corpus)) for corpus in texts[0].values())
     _check_outputs(output, {"--csv": csv, "--save-model": saved}, texts, making.get("models", []))
     with ExitStack() as stack:
         if runs or len(loaded) > 1 or "landmarks" in drawing:
-            copy = partial(_rereadable, sampled="sample_bytes" in reading, stack=stack)
+            copy = partial(_rereadable, run=Run(**running), stack=stack)
             texts = [{name: copy(corpus) for name, corpus in sources.items()} for sources in texts]
         if runs and not held_out:
-            texts = _with_a_tenth_held_out(texts[0], n_files)
+            texts = _with_a_tenth_held_out(texts[0], making.get("special_tokens", ()))
         trained = {}
         training = texts[0].get(None, texts[0])
         for name, run in runs.items():

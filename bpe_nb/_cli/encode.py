@@ -117,7 +117,8 @@ def encode(model: str, files: tuple[str, ...], output: str, engine: str, **given
     """Turn the text in FILES into ids.
 
     MODEL is a file, a folder or a Hugging Face hub name. FILES are files, folders or globs of text,
-    JSON, CSV or Parquet, compressed or not; with none, standard input is read. NAME=PATH is read as PATH.
+    JSON, CSV, Parquet or Arrow, compressed or not; with none, standard input is read. NAME=PATH is read
+    as PATH.
 
     Without -o, the ids are printed in decimal, a line for each document. A folder gets shards, an index
     of the documents and a manifest; if that run is stopped, the same command goes on with it.

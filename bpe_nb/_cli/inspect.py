@@ -9,7 +9,7 @@ __all__ = ['inspect']
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,7 @@ from bpe_nb._cli.options import (
 
 if TYPE_CHECKING:
     from bpe_nb._display.pictures import Picture
+    from bpe_nb._text.blocks import Block
 
 # %% ../../nbs/internals/cli/inspect.ipynb #cad17eec
 def _show(picture: "Picture", color: bool | None) -> None:
@@ -62,13 +63,9 @@ def _opening(head: bytes) -> bytes:
     return b"".join(text.encode(errors="surrogateescape").splitlines(keepends=True)[:5])
 
 # %% ../../nbs/internals/cli/inspect.ipynb #57d8dada
-def _keeping_head(chunks: Iterable[tuple[bytes, bool]], head: bytearray) -> Iterator[tuple[bytes, bool]]:
-    is_wanted = True
-    for data, ended in chunks:
-        if is_wanted:
-            head.extend(data[: 4096 - len(head)])
-            is_wanted = not (ended and head)
-        yield data, ended
+def _keep_head(head: bytearray, block: "Block") -> None:
+    if not head:
+        head += next((text for text, _, _ in block.documents() if text), b"")[:4096]
 
 # %% ../../nbs/internals/cli/inspect.ipynb #d522644b
 def _report(
@@ -91,7 +88,7 @@ def _report(
     if corpus is not None or has_no_question or "csv" in wanted:
         view = view_of(first)
         head = bytearray()
-        documents = Documents.of(corpus or text or ()).through(partial(_keeping_head, head=head))
+        documents = Documents.of(corpus or text or ()).watched(partial(_keep_head, head))
         found = audit_of(view, documents, Run(view.encoder.engine, **running))
         if "csv" in wanted:
             found.to_csv(wanted["csv"])

@@ -69,7 +69,7 @@ def id_or_token(text: str) -> int | str:
 # %% ../../nbs/internals/cli/options.ipynb #5c945ecd
 _READING = {
     "--format": "How to read each file; raw is the bytes as stored. [default: by the file's name]",
-    "--field": "The field or column of each row that holds the text. [default: text]",
+    "--field": "The field or column that holds the text, such as body or page.body. [default: text]",
     "--exclude": "Leave out files and folders that match, such as '*.png'; may be repeated.",
     "--encoding": "The encoding of files that have no BOM. [default: UTF-8]",
     "--errors": "For bytes that do not decode: stop, put U+FFFD, or keep them. [default: strict]",
@@ -81,7 +81,9 @@ _READING = {
     "--seed": "The seed of all that is random, such as a sample.",
 }
 _KINDS: dict[str, dict[str, Any]] = {
-    "--format": {"type": click.Choice(["auto", "text", "jsonl", "json", "csv", "tsv", "parquet", "raw"])},
+    "--format": {
+        "type": click.Choice(["auto", "text", "jsonl", "json", "csv", "tsv", "parquet", "arrow", "raw"])
+    },
     "--exclude": {"multiple": True, "metavar": "PATTERN"},
     "--errors": {"type": click.Choice(["strict", "replace", "keep"])},
     "--normalize-newlines": {"is_flag": True},

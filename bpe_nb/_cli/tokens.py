@@ -6,8 +6,7 @@
 __all__ = ['tokens']
 
 # %% ../../nbs/internals/cli/tokens.ipynb #7ee18f81
-from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -21,7 +20,27 @@ from bpe_nb._cli.options import (
     running_options,
 )
 
+if TYPE_CHECKING:
+    from bpe_nb._basics.running import Run
+    from bpe_nb._corpus.corpus import Corpus
+    from bpe_nb._jobs.encoding import Encoder
+
 # %% ../../nbs/internals/cli/tokens.ipynb #845d76aa
+def _n_tokens(file: "Corpus", encoder: "Encoder", special: bool, run: "Run") -> int:
+    from bpe_nb._corpus.corpus import as_corpus
+    from bpe_nb._corpus.rows import NotRows
+    from bpe_nb._text.documents import Documents
+
+    try:
+        with Documents.of(file).reading(encoder.cutting(special), run, "Counting") as pieces:
+            return sum(len(ids) for ids, _ in encoder.encode_pieces(pieces, special))
+    except NotRows:
+        if file.format != "auto" or file.field is not None:
+            raise
+        say("note", f"counting all of {file._sources[0].name}, which has no field 'text'")
+        return _n_tokens(as_corpus(file, {"format": "text"}), encoder, special, run)
+
+# %% ../../nbs/internals/cli/tokens.ipynb #0d1fceaa
 @click.command()
 @click.argument("model")
 @click.argument("paths", nargs=-1)
@@ -44,58 +63,35 @@ def tokens(
     """Print the number of tokens in each file under PATHS, and their total.
 
     MODEL is a file, a folder or a Hugging Face hub name. With no PATHS, standard input is read. Hidden files
-    are left out of folders, and binary files are passed over with a note. In a data set of JSON, CSV or
-    Parquet, only the field with the text is counted; --format text counts such files whole.
+    are left out of folders, and binary files are passed over with a note. In a data set of JSON, CSV,
+    Parquet or Arrow, only the field with the text is counted; --format text counts such files whole.
     """
     from bpe_nb._basics.escape import printable
-    from bpe_nb._basics.messages import sharing_options
     from bpe_nb._basics.running import Run
-    from bpe_nb._corpus.corpus import as_corpus, with_sources
-    from bpe_nb._corpus.reading import kind_of
-    from bpe_nb._model.alphabets import MissingByte
-    from bpe_nb._text.documents import TooLong
+    from bpe_nb._corpus.corpus import with_sources
+    from bpe_nb._corpus.decoding import NotText
 
     corpus = corpus_of(paths, reading)
     check_files(["-"], [corpus], model)
     encoder = load_tokenizer(model, loading, running["engine"])._encoder
     run = Run(**running)
-    failures = list[Exception]()
-
-    def fail(error: Exception) -> None:
-        failures.append(error)
-        say("error", cause_of(error))
-
-    def counted(source: Any, kind: str) -> Iterator[tuple[str, int]]:
-        text = as_corpus(with_sources(corpus, [source]), {"format": kind})._as_documents()
-        try:
-            with text.reading(run, "Counting") as chunks:
-                n = sum(len(ids) for ids, _ in encoder.encode_chunks(chunks, not ordinary, None, run.workers))
-        except (MissingByte, TooLong) as error:  # The encoder does not know the name of the file.
-            return fail(ValueError(f"{source.name}: {error}"))
-        except (ValueError, OSError) as error:
-            is_nameless = isinstance(error, OSError) and error.errno and not error.filename
-            return fail(ValueError(f"{source.name}: {error}") if is_nameless else error)
-        yield source.name, n
-
-    def readable() -> Iterator[Iterator[tuple[str, int]]]:
-        for source in corpus._sources:
-            try:
-                kind = kind_of(source, corpus._reading)
-            except (ValueError, OSError) as error:
-                fail(error)
-                continue
-            if kind == "binary":
-                say("note", f"passing over {source.name}, which is not text")
-            else:
-                yield counted(source, kind)
-
     counts = []
-    for name, n in sharing_options(readable()):
-        click.echo(f"{n:9} {printable(name)}" if paths else n)
-        counts.append(n)
-    if not (counts or failures):
+    has_failed = False
+    for source in corpus._sources:
+        try:
+            n = _n_tokens(with_sources(corpus, [source]), encoder, not ordinary, run)
+        except NotText:
+            say("note", f"passing over {source.name}, which is not text")
+        except (ValueError, OSError) as error:
+            cause = cause_of(error)
+            say("error", cause if source.name in cause else f"{source.name}: {cause}")
+            has_failed = True
+        else:
+            click.echo(f"{n:9} {printable(source.name)}" if paths else n)
+            counts.append(n)
+    if not (counts or has_failed):
         raise ValueError("no file holds text, so nothing was counted")
     if len(corpus._sources) > 1:
         click.echo(f"{sum(counts):9} total")
-    if failures:
+    if has_failed:
         raise click.exceptions.Exit(1)

@@ -6,8 +6,6 @@
 __all__ = ['count', 'train']
 
 # %% ../../nbs/internals/cli/train.ipynb #8ada5007
-import os
-import re
 from typing import Any
 
 import click
@@ -63,16 +61,6 @@ def _settings(counting: dict[str, Any]) -> dict[str, Any]:
     return counting | {"pattern": patterns}
 
 # %% ../../nbs/internals/cli/train.ipynb #0c5186c5
-def _is_model(path: str) -> bool:
-    "Whether this looks like one of our models, a `tokenizer.json`, a rank file or a SentencePiece model."
-    if not os.path.isfile(path):
-        return os.path.isfile(os.path.join(path, "tokenizer.json"))
-    with open(path, "rb") as file:
-        head = file.read(200)
-    starts = rb'\W*"format": ?"bpe_nb [a-z ]*model"|\W*"version": ?"[12]\.0",\s*"truncation"|\S{2}== 0\s'
-    return path.endswith(".model") or bool(re.match(starts, head))
-
-
 @click.command()
 @click.argument("files", nargs=-1)
 @click.option("-o", "--output", metavar="COUNTS", help="Where to write the counts. [required]")
@@ -90,7 +78,7 @@ def count(
 ) -> None:
     """Count the words in FILES, and save the counts for bpe-nb train.
 
-    FILES are files, folders or globs of text, JSON, CSV or Parquet, compressed or not; with none,
+    FILES are files, folders or globs of text, JSON, CSV, Parquet or Arrow, compressed or not; with none,
     standard input is read. Files of counts among them are added in. To count tokens, see bpe-nb tokens.
     """
     from bpe_nb._training import count_files
@@ -98,8 +86,6 @@ def count(
     hint = "this command counts words for training; to count tokens, use bpe-nb tokens MODEL FILE..."
     if output is None:
         raise click.UsageError(f"Missing option '-o' / '--output': {hint}")
-    if files and "format" not in reading and _is_model(files[0]):
-        raise click.UsageError(f"{files[0]} is a model, and {hint}; to read it as text, give --format")
     corpus = checked_corpus(files, reading, output)
     counts = count_files(corpus, client=scheduler, **_settings(counting), **running)
     counts.save(output)
@@ -144,7 +130,7 @@ def train(
 ) -> None:
     """Learn a vocabulary from FILES.
 
-    FILES are files, folders or globs of text, JSON, CSV or Parquet, compressed or not, or files from
+    FILES are files, folders or globs of text, JSON, CSV, Parquet or Arrow, compressed or not, or files from
     bpe-nb count; with none, standard input is read. No word spans two files or two rows.
 
     Write NAME=PATH to name a source, for --weights or --fair-on:

@@ -9,15 +9,14 @@ __all__ = ['A', 'B', 'SourceContent', 'Sources', 'for_each', 'refuse_shared_inpu
 # %% ../../nbs/internals/corpus/named.ipynb #2dc19f27
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
-from dataclasses import fields
 from typing import Any, TypeVar
 
-from .._basics.interface import UNSET
-from .._basics.messages import naming, sharing_options, warn_unused
-from .corpus import Corpus, as_corpus, corpus_and_seed, files_of
-from .reading import Reading, is_plain
+from .._basics.messages import naming
+from .corpus import Corpus, as_corpus, corpus_and_seed, files_of, refuse_unknown
+from .kinds import format_of
+from .options import Reading
 from .._model.counts import WordCounts
 from .._text.documents import Documents, documents_to_study
 
@@ -29,11 +28,11 @@ Sources = dict[Any, SourceContent]
 
 
 def for_each(sources: Mapping[Any, A], work: Callable[[A], B]) -> dict[Any, B]:
-    def result(name: str | None) -> Iterator[tuple[Any, B]]:
+    results = {}
+    for name, source in sources.items():
         with nullcontext() if name is None else naming(f"the source {name!r}"):
-            yield name, work(sources[name])
-
-    return dict(sharing_options(map(result, sources)))
+            results[name] = work(source)
+    return results
 
 # %% ../../nbs/internals/corpus/named.ipynb #137ba5db
 def _named(given: Any, convert: Callable[[Any], SourceContent]) -> Sources:
@@ -73,25 +72,23 @@ def named_files(paths: Any) -> Sources:
     return _named(paths, lambda source: as_corpus(source, {}))
 
 # %% ../../nbs/internals/corpus/named.ipynb #ef3531eb
-def with_seed(sources: Sources, arguments: Mapping[str, Any], is_random: bool) -> tuple[Sources, int | None]:
+def with_seed(sources: Sources, reading: Mapping[str, Any], is_random: bool) -> tuple[Sources, int | None]:
     "`corpus_and_seed` for every corpus. If the job is given no seed, it takes the first that one has."
+    refuse_unknown(reading)
     corpora = {name: source for name, source in sources.items() if isinstance(source, Corpus)}
-    if any(isinstance(source, WordCounts) for source in sources.values()):
-        if arguments.get("sample_bytes", UNSET) not in (UNSET, None):
-            raise ValueError("a source holds word counts, and a sample can be drawn only from text")
-        for option in () if corpora or is_random else fields(Reading):
-            if arguments.get(option.name, UNSET) not in (UNSET, None):
-                warn_unused(option.name, "word counts are not read from any text")
-    found = for_each(corpora, lambda corpus: corpus_and_seed(corpus, arguments, is_random))
-    seeds = [*(seed for _, seed in found.values()), arguments.get("seed") if is_random else None]
+    has_counts = any(isinstance(source, WordCounts) for source in sources.values())
+    if has_counts and reading.get("sample_bytes") is not None:
+        raise ValueError("a source holds word counts, and a sample can be drawn only from text")
+    found = for_each(corpora, lambda corpus: corpus_and_seed(corpus, reading, is_random))
+    seeds = [*(seed for _, seed in found.values()), reading.get("seed") if is_random else None]
     seed = next((seed for seed in seeds if seed is not None), None)
     return sources | {name: corpus for name, (corpus, _) in found.items()}, seed
 
 # %% ../../nbs/internals/corpus/named.ipynb #403e90f2
 def corpora_and_seed(
-    paths: Any, arguments: Mapping[str, Any], is_random: bool
+    paths: Any, reading: Mapping[str, Any], is_random: bool
 ) -> tuple[list[Corpus], int | None]:
-    sources, seed = with_seed(named_files(paths), arguments, is_random)
+    sources, seed = with_seed(named_files(paths), reading, is_random)
     corpora = [source for source in sources.values() if isinstance(source, Corpus)]
     if len(corpora) < len(sources):
         raise TypeError("word counts cannot be encoded; give the text")
@@ -108,14 +105,24 @@ def _is_path(source: Any) -> bool:
     return os.path.exists(first) or bool(_PATH.fullmatch(first) or re.fullmatch(r"[!-~]+", first))
 
 
-def parallel_texts(texts: Any, arguments: Mapping[str, Any], are_paths: bool = False) -> Sources:
+def _can_be_read(corpus: Corpus) -> bool:
+    try:
+        next(corpus.chunks(), None)
+    except ValueError:
+        return False
+    return True
+
+
+def parallel_texts(texts: Any, reading: Mapping[str, Any], are_paths: bool = False) -> Sources:
     def convert(source: Any) -> SourceContent:
         if not (are_paths or _is_path(source)):
             return source if isinstance(source, Corpus) else Documents.of(source)
-        corpus = as_corpus(source, {**arguments, "sample_bytes": None, "seed": None, "exclude": ()})
-        reading = corpus._reading
-        if reading.format != "raw" and all(is_plain(file, reading) for file in corpus._sources):
-            return as_corpus(corpus, {"format": "auto", "field": None, "skip_bad_rows": False})
+        corpus = as_corpus(source, {**reading, "sample_bytes": None, "seed": None, "exclude": ()})
+        is_plain = all(
+            file.size is not None and format_of(file, Reading()) == "text" for file in corpus._sources
+        )
+        if is_plain and corpus.format not in ("text", "raw") and not _can_be_read(corpus):
+            return as_corpus(corpus, {"format": "auto", "field": None})
         return corpus
 
     return _named(texts, convert)

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import regex
+from wcwidth import wcswidth
 
 from .._basics.escape import printable
 from .._basics.interface import offered_by
@@ -132,12 +133,8 @@ def row(chips: Sequence[Chip], *, break_lines: bool = False) -> Picture:
     )
 
 # %% ../../nbs/internals/display/pictures.ipynb #b04b4ebc
-_WIDE = regex.compile(r"[\p{East_Asian_Width=W}\p{East_Asian_Width=F}]")
-_NO_WIDTH = regex.compile(r"[\p{Mn}\p{Me}\p{Cf}]")
-
-
 def _width(text: str) -> int:
-    return len(text) + len(_WIDE.findall(text)) - len(_NO_WIDTH.findall(text))
+    return max(wcswidth(text), 0)
 
 
 def _in_columns(cells: Sequence[Sequence[Picture]], form: str) -> str:

@@ -9,25 +9,17 @@ __all__ = ['build']
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from .._basics.cache import BUILT_IN, entries, recall
-from .._basics.running import resolve_workers
+from .._basics.threads import resolve_workers
 from .kernel_names import KERNELS_OF_JOB, is_on_disk, kernel_prefix
 
 # %% ../../nbs/internals/engine/26_building.ipynb #520f244f
-_SHARES = (
-    ("encode",),
-    ("merge", "segment", "read", "decode", "patterns"),
-    ("count", "add", "check", "lay out"),
-)
-
-
-def _prepare_apart(jobs: Sequence[str]) -> None:
-    code = f"from bpe_nb._engine.backends import prepare; prepare({jobs!r})"
+def _prepare_apart(job: str) -> None:
+    code = f"from bpe_nb._engine.backends import prepare; prepare([{job!r}])"
     done = subprocess.run([sys.executable, "-B", "-c", code], cwd=BUILT_IN.parents[1], capture_output=True)
     if done.returncode:
         raise RuntimeError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
@@ -43,7 +35,7 @@ def build() -> None:
         del os.environ[name]
     with TemporaryDirectory() as cache, ThreadPoolExecutor(resolve_workers(None)) as pool:
         os.environ["NUMBA_CACHE_DIR"] = cache
-        list(pool.map(_prepare_apart, _SHARES))
+        list(pool.map(_prepare_apart, KERNELS_OF_JOB))
         if not all(map(is_on_disk, KERNELS_OF_JOB)):
             raise RuntimeError("the kernels could not be linked or kept")
         contents = {_built_in_name(name): recall(name) for name in entries()}

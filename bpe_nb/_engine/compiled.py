@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any
 
-from .counter import count_compiled
+from .counter import CompiledCounter
 from .decoder import CompiledDecoder
 from .encoder import CompiledEncoder
-from .pipeline import Pipeline
 from .plain import PlainSegmenter, is_in_order
 from .scanner import first_broken
 from .segmenter import CompiledSegmenter
@@ -22,7 +21,6 @@ from .table import add_words, new_table, pack
 from .trainer import CompiledTrainer
 from .._model.model import Model
 from .._model.words import Packed, Words
-from .._text.documents import Block
 from .._text.patterns import NAMED
 from .._text.splitting import Split, Splitter
 
@@ -31,7 +29,7 @@ class Compiled:
     "Every job, on the kernels. `Plain` has the same methods."
 
     encoder = CompiledEncoder
-    count = staticmethod(count_compiled)
+    counter = CompiledCounter
     trainer = CompiledTrainer
     separated = staticmethod(separated)
 
@@ -54,14 +52,11 @@ class Compiled:
 # %% ../../nbs/internals/engine/23_compiled.ipynb #6b8e0ae6
 def try_out(jobs: Iterable[str]) -> None:
     words = Packed.of([b"aa"], [1])
-    model = Model(dict(enumerate([b"a", b"aa"])), [(b"a", b"a")], splits=(Split(None),))
+    model = Model.of(dict(enumerate([b"a", b"aa"])), [(b"a", b"a")], splits=(Split(None),))
+    named = (Splitter.for_training(name, ()) for name in NAMED)
     trials: dict[str, Callable[[], object]] = {
-        "check": lambda: Compiled.first_broken(b""),
         "read": lambda: (Compiled.first_broken(b""), Compiled.separated(b"", b" ")),
-        "lay out": lambda: Pipeline(model.splitter),
-        "count": lambda: [*Compiled.count([Block(b"a", [])], model.splitter, 1, 9), Compiled.add([words])],
-        "patterns": lambda: [Pipeline(Splitter.for_training(name, ())) for name in NAMED],
-        "add": lambda: Compiled.add([words]),
+        "count": lambda: ([Compiled.counter(each) for each in named], Compiled.add([words])),
         "merge": lambda: Compiled.trainer(Words.of([[0, 0]], [1]), [b"a"], "greatest", None),
         "encode": lambda: (Compiled.encoder(model), Compiled.add([words])),
         "decode": lambda: Compiled.decoder(model.vocab),

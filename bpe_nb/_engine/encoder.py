@@ -9,15 +9,14 @@ __all__ = ['APART', 'SPILLED', 'LONG_WORD', 'Codebook', 'codebook_of', 'encode_c
 # %% ../../nbs/internals/engine/19_encoder.ipynb #3dc9526f
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._basics.lazy import cached_property
-from .._basics.pools import Pool, size_of, take
-from .._basics.running import in_threads
+from .._basics.pools import Pool, take
+from .._basics.threads import size_of
 from .finding import TokenTable, cut_tokens
 from .head_starts import HeadStarts, head_starts_of, unit_at
 from bpe_nb._engine.kernels import (
@@ -43,7 +42,7 @@ from bpe_nb._engine.merger import (
     rank_of,
 )
 from .pipeline import Pipeline, SpanBuffer, no_scanner
-from .plain import Encoded, Step, just_encode
+from .plain import NO_MARKS, Encoded, Marks
 from .plain_merger import DropoutSampler
 from .scanner import BROKEN, GAVE_UP, Scanner, read_character
 from .spans import CONTINUES, DOCUMENT_END, N_SPANS, TEXT, Spans, add_span
@@ -70,7 +69,8 @@ from .._model.alphabets import Bytes, ClassicCharacters, MissingByte
 from .._model.model import Model
 from .._model.words import Packed, Words
 from .._text.added_tokens import Special
-from .._text.documents import BLOCK_BYTES, Block
+from .._text.blocks import Block
+from .._text.ranges import BLOCK_BYTES
 from .._text.splitting import Split, Splitter
 
 # %% ../../nbs/internals/engine/19_encoder.ipynb #3d33fd85
@@ -117,10 +117,12 @@ def codebook_of(model: Model) -> Codebook:
     ranks = np.arange(len(ids))
     tokens = model.tokens
     sizes = np.diff(tokens.ends, prepend=0)
-    is_whole = np.isin(tokens.counts, model.ordinary_ids if model.whole_words else []) & (sizes > 0)
+    is_whole = np.isin(tokens.counts, model.vocabulary.ordinary_ids if model.whole_words else []) & (
+        sizes > 0
+    )
     whole = Packed(tokens.data[is_whole.repeat(sizes)], sizes[is_whole].cumsum(), tokens.counts[is_whole])
     book = Codebook(
-        byte_ids=model.byte_ids,
+        byte_ids=model.vocabulary.byte_ids,
         byte_ranks=_byte_ranks(model),
         rules=new_merge_table(np.column_stack([ids[:, :2], ranks, ids[:, 2]])),
         heads=head_starts_of(model),
@@ -219,6 +221,7 @@ class Cache(NamedTuple):
 
 @helper
 def _remember(cache: Cache, slot: int, out: Array, start: int, size: int) -> None:
+    "Store the `size` bytes of ids at `start` in a slot, or in the spill if they do not fit there."
     slots = cache.table.slots
     at = cache.n_spilled[0]
     if size < 16:
@@ -456,6 +459,46 @@ class Workspace:
         return n_bytes // self.width
 
 # %% ../../nbs/internals/engine/19_encoder.ipynb #2b673a32
+@helper
+def _copy(source: Array, start: int, stop: int, out: Array, at: int) -> int:
+    for i in range(0, stop - start, 8):
+        store8(out, at + i, load8(source, start + i))
+    return at + stop - start
+
+
+@kernel
+def _copy_with_marks(ids: Array, bounds: Array, between: Array, n_between: int, out: Array, at: int) -> int:
+    "Copy the stretches of `ids` that `bounds` mark off to `out` from `at` on, with `between` after each."
+    for k in range(len(bounds) - 1):
+        at = _copy(ids, bounds[k], bounds[k + 1], out, at)
+        at = _copy(between, 0, n_between, out, at)
+    return at
+
+
+def _with_marks(work: Workspace, n_ids: int, block: Block, marks: Marks) -> Encoded:
+    ends = work.ends[: len(block.ends)] // work.width
+    if marks == NO_MARKS:
+        return work.ids[:n_ids].copy(), ends
+    first = () if block.continues else marks.before
+    between = marks.after + marks.before
+    out = np.empty(len(first) + n_ids + (len(ends) + 1) * len(between) + 8, work.id_type)
+    out[: len(first)] = first
+    bounds = np.concatenate([[0], ends, [n_ids]]) * work.width
+    padded = np.array([*between, 0, 0, 0, 0], work.id_type).view(np.uint8)
+    _copy_with_marks(
+        work.output.out,
+        bounds,
+        padded,
+        len(between) * work.width,
+        out.view(np.uint8),
+        len(first) * work.width,
+    )
+    ends += len(first) + len(marks.after) + np.arange(len(ends)) * len(between)
+    n_whole = int(ends[-1]) if len(ends) else 0
+    is_unfinished = len(block.data) > (block.ends[-1] if len(ends) else 0)
+    return out[: len(first) + n_ids + len(ends) * len(between) if is_unfinished else n_whole], ends
+
+# %% ../../nbs/internals/engine/19_encoder.ipynb #e814043f
 class CompiledEncoder:
     "The compiled form of `PlainEncoder`."
 
@@ -464,7 +507,7 @@ class CompiledEncoder:
         self.pipeline = Pipeline(splitter or model.splitter)
         self.book = codebook_of(model)
         self.idle = Pool[Workspace]()
-        self.idle.put_back(self._new_workspace())  # Any compiling happens here, where Ctrl-C can stop it.
+        self.encode_block(Block(b"", []), True, None, Marks((0,), ()))  # Compile here, where Ctrl-C works.
         self.takes_bare_text = self.pipeline.only_cuts_tokens and not model.missing_bytes
 
     def encode_short(self, data: bytes, special: Special) -> list[int] | None:
@@ -496,26 +539,13 @@ class CompiledEncoder:
         self.idle.put_back(work)
         return ids
 
-    def encode_blocks(
-        self,
-        blocks: Iterable[Block],
-        special: Special,
-        sampler: DropoutSampler | None,
-        workers: int | None,
-        step: Step = just_encode,
-    ) -> Iterator[Any]:
-        held = list[Workspace]()
-
-        def encode_block(block: Block) -> Encoded:
-            work = take(held, lambda: take(self.idle, self._new_workspace))
-            n_ids = work.encode(block, special, sampler)
-            encoded = work.ids[:n_ids].copy(), work.ends[: len(block.ends)] // work.width
-            held.append(work)
-            return encoded
-
-        yield from in_threads(partial(step, encode_block), blocks, 1 if sampler else workers)
-        for work in held:
-            self.idle.put_back(work)
+    def encode_block(
+        self, block: Block, special: Special, sampler: DropoutSampler | None, marks: Marks
+    ) -> Encoded:
+        work = take(self.idle, self._new_workspace)
+        encoded = _with_marks(work, work.encode(block, special, sampler), block, marks)
+        self.idle.put_back(work)
+        return encoded
 
     @cached_property
     def _unsplit(self) -> "CompiledEncoder":
@@ -528,7 +558,7 @@ class CompiledEncoder:
             start = words.ends[first - 1] if first else 0
             ends = words.ends[first : first + (1 << 15)]
             block = Block(words.data[start : ends[-1]].tobytes(), (ends - start).tolist())
-            ((some, stops),) = self._unsplit.encode_blocks([block], False, sampler, 1)
+            some, stops = self._unsplit.encode_block(block, False, sampler, NO_MARKS)
             ids.append(some.astype(np.int32))
             sizes.append(np.diff(stops, prepend=0))
         return Words(np.concatenate(ids), np.concatenate(sizes).cumsum(), words.counts)

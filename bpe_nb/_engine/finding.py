@@ -164,6 +164,7 @@ def _add_text(spare: Spans, n: int, start: int, done: int, stop: int) -> int:
 
 @helper
 def _cut_span(tokens: TokenTable, data: Array, start: int, stop: int, spare: Spans, n: int) -> int:
+    "Add one span's text and tokens to the `n` in `spare`. Returns the new `n`, or ~id of a refused token."
     done = start
     at = _next_start(tokens, data, start, stop)
     while at < stop:
@@ -190,6 +191,7 @@ def _cut_span(tokens: TokenTable, data: Array, start: int, stop: int, spare: Spa
 
 @kernel
 def cut_tokens(spans: Spans, spare: Spans, tokens: TokenTable) -> int:
+    "Give each added token a span of its own. Returns the number of spans, or ~id of a refused token."
     n = start = int64(0)
     for k in range(spans.state[N_SPANS]):
         stop = int64(spans.stops[k])

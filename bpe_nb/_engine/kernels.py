@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._basics.lazy import IMPORTING, cached_property
-from .._basics.running import interruptible
+from .._basics.threads import interruptible
 from .linking import Binder, flatten, jit, machine_code, with_numba
 
 # %% ../../nbs/internals/engine/05_kernels.ipynb #301cf5eb

@@ -69,6 +69,7 @@ LOWER_HALF = 2**32 - 1
 
 @helper
 def merge_by_looking(ids: Array, n: int, rules: MergeTable, found: Array) -> int:
+    "Merge `n` ids in place, by searching `found`, the rank of each pair. Returns how many are left."
     while True:
         best = NO_ENTRY
         for i in range(n - 1):
@@ -133,6 +134,7 @@ def new_scratch(n_symbols: int, sampler: DropoutSampler | None = None) -> Scratc
 # %% ../../nbs/internals/engine/17_merger.ipynb #af758eda
 @helper
 def merge_by_tournament(ids: Array, n: int, rules: MergeTable, scratch: Scratch) -> int:
+    "Merge `n` ids in place, with a tree that keeps the best pair on top. Returns how many are left."
     tree, links, dropped, sampler = scratch
     for place in range(n):
         links[place, BEFORE] = place - 1

@@ -160,6 +160,7 @@ def merge_everywhere(index: Index, number: int) -> int:
 # %% ../../nbs/internals/engine/15_pairs.ipynb #2c8ecacd
 @helper
 def number_of(index: Index, left: int, right: int) -> int:
+    "The number of a pair; or, if it has none yet, that of the next free one, made ready for it."
     parent = index.tokens[max(left, right) if index.tokens[max(left, right)]["width"] > 1 else left]
     for number in range(parent["first_born"], parent["first_born"] + parent["n_born"]):
         if index.pairs[number]["left"] == left and index.pairs[number]["right"] == right:
@@ -197,6 +198,7 @@ def _number_pairs(index: Index, symbol: int, neighbours: Array) -> None:
 
 @kernel
 def _lay_out(index: Index, words: Words, lists: Array, next_item: Array) -> None:
+    "Put the words in cells with gaps between them, and give each pair its count and its places."
     cells = index.cells
     at = 0
     start = 0

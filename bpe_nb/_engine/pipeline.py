@@ -16,8 +16,8 @@ import numpy as np
 
 from .._basics.messages import warn_caller
 from .finding import TokenTable, cut_tokens, token_table
-from .kernel_names import is_on_disk
-from .kernels import bound
+from .kernel_names import STEP_KERNELS, are_on_disk
+from .kernels import Data, bound
 from bpe_nb._engine.rewriting import (
     EVERY_SPAN,
     FIRST_IF_MISSING,
@@ -30,8 +30,8 @@ from bpe_nb._engine.rewriting import (
 from .scanner import GAVE_UP, Scanner, scanner_of, split_spans
 from .spans import CONTINUES, DOCUMENT_END, N_SPANS, TEXT, new_spans, read_spans, write_spans
 from .._text.added_tokens import Special, SpecialInText
+from .._text.blocks import Block
 from .._text.charsmap import charsmap_of, edited
-from .._text.documents import Block
 from .._text.normalizing import NormalForm, Normalizer, normalized
 from .._text.splitting import DroppingSplit, Split, Splitter
 
@@ -44,7 +44,7 @@ def no_scanner() -> Scanner:
 @cache
 def _compile_every_step() -> None:
     "Compile the kernels of all four steps, unless they are on disk."
-    if is_on_disk("lay out"):
+    if are_on_disk(STEP_KERNELS):
         return
     nothing = new_spans(8)
     bound(cut_tokens, nothing, nothing, token_table({}))
@@ -140,7 +140,7 @@ class SpanBuffer:
         reason = "to read this text over and over"
         self._in_python(partial(self.pipeline.slow_words, split, reason), is_split=True)
 
-    def _write(self, data: bytes, stops: Any, marks: Any) -> None:
+    def _write(self, data: Data, stops: Any, marks: Any) -> None:
         if len(data) + len(stops) > self.room:
             raise _TooSmall(len(data) + len(stops))
         write_spans(self.spans, data, stops, marks)
@@ -171,7 +171,7 @@ class SpanBuffer:
 
     def filled(self, block: Block, special: Special) -> "SpanBuffer":
         "This buffer, or a larger one, with the spans that `block` has before its last split."
-        data, ends, continues = block
+        data, ends, continues, _, _ = block
         text, stops, marks, state = self.views
         try:
             if len(ends) or len(data) >= self.room:

@@ -92,6 +92,7 @@ _MARK = int.from_bytes(SPACE_MARK.encode(), "little")
 
 @helper
 def _copy(data: Array, start: int, stop: int, out: Array, n: int, trims: bool, marks: bool) -> int:
+    "Copy a span to `out` at `n`, and return its end there. It can trim spaces, and make `▁` a space."
     at = start
     while at < stop:
         eight = load8(data, at)
@@ -114,6 +115,7 @@ def _copy(data: Array, start: int, stop: int, out: Array, n: int, trims: bool, m
 # %% ../../nbs/internals/engine/10_rewriting.ipynb #00e9224e
 @kernel
 def respace(spans: Spans, spare: Spans, prefix: int, trims: bool, marks: bool) -> int:
+    "Add and trim spaces in every span of text, as the model asks. Returns the new length of the data."
     data = spans.data
     out = spare.data
     n = int64(0)

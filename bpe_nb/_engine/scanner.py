@@ -221,6 +221,7 @@ def scan(
 # %% ../../nbs/internals/engine/08_scanner.ipynb #4ffadfc8
 @kernel
 def split_spans(spans: Spans, spare: Spans, scanner: Scanner) -> int:
+    "Cut every span of text into the scanner's words. Returns the number of spans, or `GAVE_UP`."
     bounds = spare.stops
     n = int64(1)
     start = int64(0)

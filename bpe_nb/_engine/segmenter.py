@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._basics.pools import Pool, size_of, take
+from .._basics.pools import Pool, take
+from .._basics.threads import size_of
 from .encoder import Codebook, codebook_of, encode_characters
 from .kernels import Array, bound, helper, kernel, load8, prefetch, run_kernel, store8
 from .merger import Scratch, new_scratch
@@ -80,6 +81,7 @@ START, STOP, LOW_KEY, HIGH_KEY, HOME = range(5)  # the columns of `words`
 
 @helper
 def _write_word(data: bytes, k: int, book: Codebook, work: SegmentBuffers, n_out: int) -> int:
+    "Write word `k` with its cuts, from the table if they are known. Returns the end of the output."
     table = work.table
     words = work.words
     slot = -1
@@ -142,6 +144,7 @@ def _write_gap(data: bytes, start: int, stop: int, out: Array, n_out: int) -> in
 
 @kernel
 def _segment(data: bytes, book: Codebook, work: SegmentBuffers) -> int:
+    "Write all of `data` with its words cut into units. Returns the length of the output."
     at: Any = np.int64(0)  # typed, or Numba would compile each helper again for the constant 0
     n_out = at
     while True:

@@ -10,34 +10,36 @@ import numpy as np
 
 from .kernels import Array, helper, int64, kernel, load8, lowest_bit, store8
 from .scanner import TOP_BITS
-from .._text.documents import Block
 
 # %% ../../nbs/internals/engine/12_separating.ipynb #54af2e1a
 _ONES = 0x0101010101010101
 
 
 @helper
-def _n_before(eight: int, byte: int) -> int:
-    "How many of `eight` bytes come before the first that equals `byte`."
-    differences = eight ^ byte * _ONES
+def _n_before(data: bytes, at: int, firsts: int, lasts: int, distance: int) -> int:
+    "How many of the eight places from `at` come before the first where both bytes match."
+    differences = (load8(data, at) ^ firsts) | (load8(data, at + distance) ^ lasts)
     zeros = (differences - _ONES) & ~differences & TOP_BITS
     return lowest_bit(zeros) >> 3 if zeros else 8
 
 # %% ../../nbs/internals/engine/12_separating.ipynb #e568c589
 @kernel
-def _separate(data: bytes, separator: bytes, out: Array, ends: Array) -> tuple[int, int]:
+def _separate(data: bytes, separator: bytes, out: bytearray, ends: Array) -> tuple[int, int]:
     "Return the bytes written to `out`, and the number of `ends`."
     at = n_out = n_ends = int64(0)
+    distance = len(separator) - 1
+    firsts = int64(separator[0]) * _ONES
+    lasts = int64(separator[distance]) * _ONES
     while at < len(data):
-        if at + 8 <= len(data):
+        while at + len(separator) + 8 <= len(data):
             store8(out, n_out, load8(data, at))
-            n_passed = _n_before(load8(data, at), int64(separator[0]))
-            if n_passed == 8:
-                at += 8
-                n_out += 8
-                continue
-            at += n_passed
-            n_out += n_passed
+            n_passed = _n_before(data, at, firsts, lasts, distance)
+            if n_passed < 8:
+                at += n_passed
+                n_out += n_passed
+                break
+            at += 8
+            n_out += 8
         n_same = 0
         while n_same < min(len(separator), len(data) - at) and data[at + n_same] == separator[n_same]:
             n_same += 1
@@ -52,8 +54,9 @@ def _separate(data: bytes, separator: bytes, out: Array, ends: Array) -> tuple[i
     return n_out, n_ends
 
 
-def separated(data: bytes, separator: bytes) -> Block:
-    out = np.empty(len(data), np.uint8)
+def separated(data: bytes, separator: bytes) -> tuple[bytearray, Array]:
+    out = bytearray(len(data))
     ends = np.empty(len(data) // len(separator), np.int64)
     n_bytes, n_ends = _separate(data, separator, out, ends)
-    return Block(out[:n_bytes].tobytes() if n_ends else data, ends[:n_ends].copy())
+    del out[n_bytes:]
+    return out, ends[:n_ends].copy()

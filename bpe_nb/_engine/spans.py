@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .kernels import Array, helper, uint64
+from .kernels import Array, Data, helper, uint64
 
 # %% ../../nbs/internals/engine/06_spans.ipynb #6918a0bb
 TEXT = -1
@@ -50,7 +50,7 @@ def take_over(spans: Spans, spare: Spans, n: int) -> int:
     return n
 
 # %% ../../nbs/internals/engine/06_spans.ipynb #0b152593
-def write_spans(spans: Spans, data: bytes, stops: Any, marks: Any) -> None:
+def write_spans(spans: Spans, data: Data, stops: Any, marks: Any) -> None:
     spans.data[: len(data)] = np.frombuffer(data, np.uint8)
     spans.stops[: len(stops)] = stops
     spans.marks[: len(stops)] = marks

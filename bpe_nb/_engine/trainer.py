@@ -101,6 +101,7 @@ def _goes_before(queue: Queue, pairs: Array, count: int, number: int, row: int) 
 # %% ../../nbs/internals/engine/16_trainer.ipynb #152954b9
 @helper
 def _offer(queue: Queue, pairs: Array, number: int) -> None:
+    "Push a pair on the heap, unless it is too rare or its token would be too long."
     heap = queue.heap
     pair = pairs[number]
     if pair["count"] < queue.state[FLOOR]:
@@ -120,6 +121,7 @@ def _offer(queue: Queue, pairs: Array, number: int) -> None:
 
 @helper
 def _remove_top(queue: Queue, pairs: Array) -> None:
+    "Take the best pair off the heap, and sift the last one down from its place."
     queue.state[SIZE] -= 1
     heap = queue.heap
     size = queue.state[SIZE]

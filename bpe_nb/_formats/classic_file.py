@@ -24,7 +24,7 @@ from ..stages.counting import Pair
 def classic_model(alphabet: str, merges: Sequence[Pair], mark: str) -> Model:
     tokens = [*map(str.encode, alphabet + " "), *map(b"".join, merges)]
     letters = ClassicCharacters(b" ", mark, fused=False, unknown_ids=(len(tokens),) * 4)
-    return Model(dict(enumerate(tokens)), merges, splits=(AT_WHITE_SPACE,), alphabet=letters)
+    return Model.of(dict(enumerate(tokens)), merges, splits=(AT_WHITE_SPACE,), alphabet=letters)
 
 
 def characters_of(model: Model) -> str:

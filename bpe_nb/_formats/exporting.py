@@ -7,7 +7,6 @@ __all__ = ['FORMATS', 'exported_content', 'export_model']
 
 # %% ../../nbs/internals/formats/exporting.ipynb #89aada1f
 import os
-import shutil
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,8 +15,9 @@ from typing import Any
 
 from .._basics.fields import brief
 from .._basics.limits import whole_number
+from .._basics.locks import clear_leftovers
 from .._basics.messages import warn_unused
-from .._basics.writing import atomic_write, neighbour
+from .._basics.writing import Outputs, atomic_write
 from .class_defaults import full_settings
 from .gpt2 import gpt2_files, keeps_its_class
 from .huggingface import tokenizer_json
@@ -32,22 +32,11 @@ from .._text.chat_templates import fixed_texts, refuse_unknown_markers
 
 # %% ../../nbs/internals/formats/exporting.ipynb #57b70f34
 def _write_together(folder: Path, files: Mapping[str, bytes]) -> None:
-    with neighbour(folder / "export", folder=True) as staging, ExitStack() as undo:
+    clear_leftovers(folder, ".+")
+    with Outputs(follows_links=False) as outputs:
         for name, content in files.items():
-            with atomic_write(staging / name) as file:
-                file.write(content)
-            if (folder / name).is_file():
-                shutil.copymode(folder / name, staging / name)
-            if os.path.lexists(folder / name):
-                shutil.copy2(folder / name, staging / f"{name}.old", follow_symlinks=False)
-        for name in files:
-            os.replace(staging / name, folder / name)
-            old = staging / f"{name}.old"
-            if os.path.lexists(old):
-                undo.callback(os.replace, old, folder / name)
-            else:
-                undo.callback(os.unlink, folder / name)
-        undo.pop_all()
+            outputs.open(folder / name).write(content)
+        outputs.commit()
 
 # %% ../../nbs/internals/formats/exporting.ipynb #b01b4dde
 def _write_folder(folder: Path, files: Mapping[str, bytes]) -> None:

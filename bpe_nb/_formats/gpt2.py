@@ -125,12 +125,12 @@ def read_gpt2(
     special += _unmade(ids, spelled, {*declared, *added})
     added |= {text: added.get(text, {}) | {"special": True} for text in special}
     tokens = read_tokens(id_table(ids), added)
-    model = Model(
+    model = Model.of(
         {ids[text]: token for text, token in tokens.items()},
         read_merges(spelled, tokens),
-        Normalizer(),
-        read_added_tokens(added, ids, None),
-        (Split(pattern or _assumed_pattern(config)),),
+        normalizer=Normalizer(),
+        added_tokens=read_added_tokens(added, ids, None),
+        splits=(Split(pattern or _assumed_pattern(config)),),
     )
     if not (pattern or config.get("tokenizer_class")):
         refuse_other_pattern(model)

@@ -6,18 +6,15 @@
 __all__ = ['FILE_ENDINGS', 'Repository', 'hub_name', 'download']
 
 # %% ../../nbs/internals/formats/hub.ipynb #6c8f0809
+import fnmatch
 import os
 import posixpath
 import re
-from contextlib import suppress
 from pathlib import Path
-from time import sleep
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from .._basics.cache import Tables, prepared
 from .._basics.lazy import import_extra
-from .._basics.running import within
 from .settings import BESIDE, CONFIG, TEMPLATES
 from .tekken import TEKKEN
 
@@ -50,51 +47,39 @@ def hub_name(source: str | os.PathLike[str]) -> Repository | None:
     return None
 
 # %% ../../nbs/internals/formats/hub.ipynb #fc450c2d
+_KINDS = (["tokenizer.json"], ["tokenizer.model"], [TEKKEN], ["vocab.json", "merges.txt"])
 _PATIENCE_SECONDS = 20
-_PAUSES = (1, 2, 4)
 
 
-def _status_of(error: Exception) -> int | None:
-    return getattr(getattr(error, "response", None), "status_code", None)
-
-
-def _cached(repository: Repository, file: str) -> Path | bool:
-    "The cached file, or whether the cache knows that there is none."
-    from huggingface_hub import try_to_load_from_cache
-
-    found = try_to_load_from_cache(
-        repository.name, posixpath.join(repository.subfolder or "", file), revision=repository.revision
-    )
-    return Path(found) if isinstance(found, str) else found is not None
-
-
-def _fetch(repository: Repository, file: str) -> Path | None:
-    "The local copy of a repository's file, or None if the repository has no such file."
-    import huggingface_hub as hub
-    from huggingface_hub import constants, errors
-
+def _from_hub(hub: Any, repository: Repository) -> Path:
     name, revision, subfolder = repository
-    cached = _cached(repository, file)
-    if cached and re.fullmatch("[0-9a-f]{40}", revision or ""):
-        return cached if isinstance(cached, Path) else None
-    for pause in (*_PAUSES, 0):
-        try:
-            url = hub.hf_hub_url(name, file, revision=revision, subfolder=subfolder)
-            # If the file is missing, the download finds that out too, and notes it in the cache.
-            with suppress(errors.EntryNotFoundError):
-                hub.get_hf_file_metadata(url, timeout=min(constants.HF_HUB_ETAG_TIMEOUT, _PATIENCE_SECONDS))
-            return Path(hub.hf_hub_download(name, file, revision=revision, subfolder=subfolder))
-        except Exception as error:  # which errors the client raises depends on its HTTP library
-            failure = error
-            if _status_of(failure) == 404 and isinstance(error, errors.EntryNotFoundError):
-                return None
-            if _status_of(error) != 429 or cached:
-                break
-            sleep(pause)
-    raise _explained(name, _status_of(failure), failure)
+    prefix = posixpath.join(subfolder or "", "")
+    timeout = min(hub.constants.HF_HUB_ETAG_TIMEOUT, _PATIENCE_SECONDS)
+    held = {file.rfilename for file in hub.model_info(name, revision=revision, timeout=timeout).siblings}
+    kind = next((kind for kind in _KINDS if all(prefix + file in held for file in kind)), None)
+    if kind is None:
+        kinds = ", no ".join(" with ".join(kind) for kind in _KINDS)
+        raise _NoTokenizer(f"{name} on the Hugging Face hub has no {kinds}")
+
+    class NoBar(hub.utils.tqdm):  # type: ignore[misc]
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"disable": True})
+
+    beside = [*kind[1:], *BESIDE, TEKKEN, f"{TEMPLATES}/*.jinja"]
+    for files in (beside, kind[:1]):
+        patterns = [prefix + file for file in files]
+        if any(fnmatch.filter(held, pattern) for pattern in patterns):
+            folder = hub.snapshot_download(name, revision=revision, allow_patterns=patterns, tqdm_class=NoBar)
+    return Path(folder, prefix + kind[0])
+
+
+class _NoTokenizer(FileNotFoundError):
+    pass
 
 # %% ../../nbs/internals/formats/hub.ipynb #cddfa4ea
-def _explained(name: str, status: int | None, error: Exception) -> OSError:
+def _explained(name: str, error: BaseException) -> OSError:
+    causes = (getattr(each, "response", None) for each in (error, error.__cause__))
+    status = next((response.status_code for response in causes if response is not None), None)
     if status in (401, 403, 404) or isinstance(error, ValueError):
         return FileNotFoundError(
             f"{name} is neither a local path nor open to you on the Hugging Face hub: check the name"
@@ -106,74 +91,32 @@ def _explained(name: str, status: int | None, error: Exception) -> OSError:
     )
 
 # %% ../../nbs/internals/formats/hub.ipynb #767d5102
-def _template_files(repository: Repository) -> list[str]:
-    import huggingface_hub as hub
-    from huggingface_hub import constants
-
-    name, revision, subfolder = repository
-    folder = posixpath.join(subfolder or "", TEMPLATES)
-    patience = min(constants.HF_HUB_ETAG_TIMEOUT, _PATIENCE_SECONDS)
-    try:
-        listed = within(patience, lambda: [*hub.list_repo_tree(name, folder, revision=revision)])
-    except Exception as error:  # which errors the client raises depends on its HTTP library
-        if _status_of(error) == 404:
-            return []
-        raise _explained(name, _status_of(error), error) from None
-    names = [posixpath.basename(entry.path) for entry in listed]
-    return [f"{TEMPLATES}/{name}" for name in names if name.endswith(".jinja")]
-
-# %% ../../nbs/internals/formats/hub.ipynb #231a57e0
-_KINDS = ("tokenizer.json", "tokenizer.model", TEKKEN, "vocab.json")
-
-
-def _fetch_templates(repository: Repository) -> None:
-    def listing() -> Tables:
-        return {"files": _template_files(repository)}
-
-    for file in prepared("listing", tuple(repository), listing, lambda found: "files" in found)["files"]:
-        _fetch(repository, file)
-
-
-def _fetch_if_there(repository: Repository, file: str) -> None:
-    with suppress(FileNotFoundError):  # A mirror may not say which kind of "not found" it means.
-        _fetch(repository, file)
-
-
-def _from_hub(repository: Repository) -> Path:
-    found = next(filter(None, (_fetch(repository, file) for file in _KINDS)), None)
-    if found:
-        depth = len(Path(repository.subfolder or "").parts)
-        repository = repository._replace(revision=found.parents[depth].name)
-    if not found or (found.name == "vocab.json" and not _fetch(repository, "merges.txt")):
-        raise FileNotFoundError(
-            f"{repository.name} on the Hugging Face hub has no {', no '.join(_KINDS)} with merges.txt"
-        )
-    for file in (*BESIDE, TEKKEN):
-        if file != CONFIG:
-            _fetch_if_there(repository, file)
-    _fetch_templates(repository)
-    _fetch_if_there(repository, CONFIG)
-    return found
-
-# %% ../../nbs/internals/formats/hub.ipynb #d49746a7
-def _from_cache(repository: Repository) -> Path | None:
-    found = (_cached(repository, file) for file in _KINDS)
-    return next((path for path in found if isinstance(path, Path)), None)
+def _cached(hub: Any, repository: Repository, file: str) -> Any:
+    "The path of the cached file as a `str`; a marker, if it is known not to exist; or None."
+    path = posixpath.join(repository.subfolder or "", file)
+    return hub.try_to_load_from_cache(repository.name, path, revision=repository.revision)
 
 
 def download(name: str, revision: str | None = None, subfolder: str | None = None) -> Path:
     "A local file from which the tokenizer of that repository can be loaded."
-    import_extra("huggingface_hub", f"{name} is not a local path, and the hub", "hub", "huggingface_hub")
-    from huggingface_hub import constants
-
+    hub = import_extra(
+        "huggingface_hub", f"{name} is not a local path, and the hub", "hub", "huggingface_hub"
+    )
     repository = Repository(name, revision, subfolder)
-    try:
-        return _from_hub(repository)
-    except OSError as error:
-        found = _from_cache(repository)
-        if found is None:
-            raise
-        if not (constants.HF_HUB_OFFLINE or _cached(repository, CONFIG)):
-            advice = "try again, or set HF_HUB_OFFLINE=1 to use the cached files without them"
-            raise type(error)(f"{error}; its settings are not in the cache, so {advice}") from None
+    cached = (_cached(hub, repository, kind[0]) for kind in _KINDS)
+    found = next((Path(path) for path in cached if isinstance(path, str)), None)
+    has_settings = _cached(hub, repository, CONFIG) is not None
+    if found and has_settings and re.fullmatch("[0-9a-f]{40}", revision or ""):
         return found
+    try:
+        return _from_hub(hub, repository)
+    except _NoTokenizer as error:
+        raise FileNotFoundError(str(error)) from None
+    except Exception as error:  # Which errors the client raises depends on its HTTP library.
+        failure = _explained(name, error)
+    if found and (has_settings or hub.constants.HF_HUB_OFFLINE):
+        return found
+    if found:
+        advice = "try again, or set HF_HUB_OFFLINE=1 to use the cached files without them"
+        raise type(failure)(f"{failure}; its settings are not in the cache, so {advice}")
+    raise failure

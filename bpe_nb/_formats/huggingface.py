@@ -250,7 +250,7 @@ def read_huggingface(document: Json) -> Model:
         document.get("post_processor"), {ids[text]: text for text in added}
     )
     _refuse_collisions(added, model)
-    return Model(
+    return Model.of(
         {ids[text]: token for text, token in tokens.items()},
         merges,
         template=template,

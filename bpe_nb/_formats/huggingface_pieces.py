@@ -192,9 +192,7 @@ def with_exact_tokens(model: Model, document: Json) -> Model:
         return model
     if is_replaced or model.normalizer.form or not _may_search_once(model.added_tokens):
         raise unsupported(f"the normalized token {brief(confusing[0])}, which holds or swallows spaces,")
-    return replace(
-        model, added_tokens=tuple(token._replace(normalized=False) for token in model.added_tokens)
-    )
+    return model.rebuilt(added_tokens=tuple(token._replace(normalized=False) for token in model.added_tokens))
 
 # %% ../../nbs/internals/formats/huggingface_pieces.ipynb #94781c38
 def read_pieces(document: Json) -> Model:
@@ -228,13 +226,16 @@ def read_pieces(document: Json) -> Model:
         document.get("post_processor"), {ids[text]: text for text in added}
     )
     mergeable = [token.decode() for token in tokens.values() if token in made or len(token.decode()) == 1]
-    model = Model(
+    model = Model.of(
         {id_: in_bytes.get(text) or tokens[text] for text, id_ in ids.items()},
         merges,
-        normalizer,
-        listed,
-        (*(Split(pattern, pinned=True) for pattern in patterns), Split(alphabet.safe_pattern(mergeable))),
-        alphabet,
+        normalizer=normalizer,
+        added_tokens=listed,
+        splits=(
+            *(Split(pattern, pinned=True) for pattern in patterns),
+            Split(alphabet.safe_pattern(mergeable)),
+        ),
+        alphabet=alphabet,
         template=template,
         settings=settings,
     )

@@ -150,17 +150,17 @@ def model_of_fields(
     )
     splits = (*(Split(source, pinned=True) for source in lists["splits"]), Split(pattern, is_pinned))
     splits += tuple(Split(source, spelled=True) for source in lists["byte_splits"])
-    return Model(
+    return Model.of(
         vocab,
         merges,
-        normalizer,
-        tokens,
-        splits,
-        alphabet,
-        whole_words,
-        Template(*template),
-        superwords,
-        settings or {},
+        normalizer=normalizer,
+        added_tokens=tokens,
+        splits=splits,
+        alphabet=alphabet,
+        whole_words=whole_words,
+        template=Template(*template),
+        superwords=superwords,
+        settings=settings or {},
     )
 
 # %% ../../nbs/internals/formats/native.ipynb #9492b85c

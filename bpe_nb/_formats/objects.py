@@ -10,7 +10,6 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,7 +17,7 @@ from typing import Any
 
 from .._basics.fields import Json, brief, parse_json
 from .._basics.lazy import import_extra
-from .._basics.running import within
+from .._basics.threads import interruptible
 from .hub import FILE_ENDINGS
 from .ranks import model_of_ranks
 from .sentencepiece import read_sentencepiece
@@ -34,7 +33,7 @@ def model_of_encoding(encoding: Any) -> Model:
     special = sorted(encoding._special_tokens.items(), key=lambda item: "reserved" not in item[0])
     vocab = {**{id_: text.encode() for text, id_ in special}, **model.vocab}
     added = tuple(AddedToken(text, id_) for text, id_ in special)
-    return replace(model, vocab=vocab, added_tokens=added, splits=pinned_splits([model.pattern]))
+    return model.rebuilt(vocab=vocab, added_tokens=added, splits=pinned_splits([model.pattern]))
 
 # %% ../../nbs/internals/formats/objects.ipynb #674b49a5
 def _without_idle_roles(config: Json, added: set[str]) -> Json:
@@ -126,7 +125,7 @@ def encoding_named(name: str) -> Any:
                 f"its encodings are {', '.join(known)}"
             ) from None
     try:
-        return within(PATIENCE_SECONDS, lambda: tiktoken.get_encoding(name))
+        return interruptible(lambda: tiktoken.get_encoding(name), PATIENCE_SECONDS)
     except Exception as error:  # which errors it raises depends on its HTTP library
         advice = "load a copy of its file, or set TIKTOKEN_CACHE_DIR to a cache that holds it"
         raise ConnectionError(

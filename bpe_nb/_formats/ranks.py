@@ -12,6 +12,7 @@ from base64 import b64decode, b64encode
 from binascii import a2b_base64
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from hashlib import sha256
 from heapq import heapify, heappop, heappush
 from itertools import count, pairwise
@@ -25,7 +26,8 @@ from .._basics.lazy import import_extra
 from .._basics.unicode import characters
 from .._basics.utf8 import to_bytes
 from .._model.alphabets import Characters
-from .._model.model import Model, Template, declared, with_merge_ids
+from .._model.model import Model, Template, declared
+from .._model.vocabulary import Vocabulary
 from .._model.words import Packed
 from .._text.dialects import translate
 from .._text.patterns import NAMED, regex_of
@@ -167,8 +169,10 @@ def model_of_ranks(
     made = np.flatnonzero(parts[:, 0] >= 0)
     whole_words = any(len(tokens[place]) > 1 for place in np.flatnonzero(parts[:, 0] < 0))
     vocab, added = declared(dict(zip(ids, tokens)), (), special_tokens)
-    model = Model(vocab, (), added_tokens=added, splits=(Split(pattern),), whole_words=whole_words, **more)
-    return with_merge_ids(model, np.array(ids, np.int64)[np.column_stack([parts[made], made])])
+    # To spell the merges out, only to look each part up again, would double the time that loading takes.
+    merge_ids = np.array(ids, np.int64)[np.column_stack([parts[made], made])]
+    vocabulary = replace(Vocabulary.of(vocab, (), added), merge_ids=merge_ids)
+    return Model(vocabulary, splits=(Split(pattern),), whole_words=whole_words, **more)
 
 # %% ../../nbs/internals/formats/ranks.ipynb #20c05a00
 class Known(NamedTuple):

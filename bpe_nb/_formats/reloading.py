@@ -12,28 +12,27 @@ from contextvars import copy_context
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 import regex
 
 from .._basics.cache import Tables, digest, prepared
-from .._basics.limits import MAX_ID, MAX_MODEL_BYTES
+from .._basics.limits import MAX_MODEL_BYTES
 from .._basics.messages import RECORDED_WARNINGS, warn_caller
 from .._model.alphabets import Bytes, Characters
 from .._model.model import Model, Template
+from .._model.vocabulary import Vocabulary
 from .._model.words import Packed
 from .._text.added_tokens import AddedToken
 from .._text.normalizing import Normalizer
 from .._text.splitting import Split
 
 # %% ../../nbs/internals/formats/reloading.ipynb #ac40bc1c
-_ARRAYS = ("merge_ids", "ordinary_ids", "byte_ids")
-_AS_THEY_ARE = (*_ARRAYS, "max_id", "whole_words", "settings")
-
-
 def as_tables(model: Model) -> Tables:
     return {
-        **{name: getattr(model, name) for name in _AS_THEY_ARE},
         **model.tokens._asdict(),
+        "ordinary_ids": model.vocabulary.ordinary_ids,
+        "merge_ids": model.merge_ids,
+        "whole_words": model.whole_words,
+        "settings": model.settings,
         "normalizer": asdict(model.normalizer) | {"charsmap": model.normalizer.charsmap.hex()},
         "added_tokens": model.added_tokens,
         "splits": [asdict(split) for split in model.splits],
@@ -46,12 +45,13 @@ def as_tables(model: Model) -> Tables:
 def _model_of(tables: Tables) -> Model:
     normalizer, alphabet = tables["normalizer"], tables["alphabet"]
     has_character_alphabet = "byte_ids" in alphabet
-    model = Model.__new__(Model)
-    vars(model).update(
-        {name: tables[name] for name in _AS_THEY_ARE},
-        tokens=Packed(*(tables[name] for name in Packed._fields)),
+    tokens = Packed(*(tables[name] for name in Packed._fields))
+    added_tokens = tuple(AddedToken(*token) for token in tables["added_tokens"])
+    return Model(
+        Vocabulary(tokens, tables["ordinary_ids"], tables["merge_ids"], added_tokens),
+        whole_words=tables["whole_words"],
+        settings=tables["settings"],
         normalizer=Normalizer(**normalizer | {"charsmap": bytes.fromhex(normalizer["charsmap"])}),
-        added_tokens=tuple(AddedToken(*token) for token in tables["added_tokens"]),
         splits=tuple(Split(**split) for split in tables["splits"]),
         alphabet=Characters(**alphabet | {"byte_ids": (*alphabet["byte_ids"],)})
         if has_character_alphabet
@@ -59,20 +59,6 @@ def _model_of(tables: Tables) -> Model:
         template=Template(*map(tuple, tables["template"])),
         superwords=tables["superwords"] and tuple(tables["superwords"]),
     )
-    return model
-
-# %% ../../nbs/internals/formats/reloading.ipynb #a9d416d6
-def _is_sound(tables: Tables) -> bool:
-    "Whether every token lies within the data, and every id is a token's."
-    data, ends, ids = (tables[name] for name in Packed._fields)
-    merge_ids, ordinary_ids, byte_ids = (tables[name] for name in _ARRAYS)
-    if tables["max_id"] > MAX_ID or byte_ids.shape != (256,) or merge_ids.shape[1:] != (3,):
-        return False
-    known = np.zeros(tables["max_id"] + 1, bool)
-    known[ids] = True
-    used = merge_ids, ordinary_ids, byte_ids[byte_ids != -1], ids
-    is_in_order = (np.diff(ends, prepend=0) >= 0).all() and ends[-1] == len(data) and len(ends) == len(ids)
-    return bool(is_in_order and all(each.min(initial=0) >= 0 and known[each].all() for each in used))
 
 # %% ../../nbs/internals/formats/reloading.ipynb #c883f653
 WORTH_KEEPING = 300_000
@@ -100,6 +86,11 @@ def remembered(
     if key is None:
         return load()
     loaded = list[Model]()
+    recalled = list[Model]()
+
+    def is_sound(tables: Tables) -> bool:
+        recalled.append(_model_of(tables))  # The constructors check it.
+        return True
 
     def make() -> Tables:
         context = copy_context()
@@ -112,9 +103,9 @@ def remembered(
         return as_tables(loaded[0]) | {"warnings": heard}
 
     with suppress(_NotToBeKept):
-        tables = prepared("model", key, make, _is_sound)
+        tables = prepared("model", key, make, is_sound)
     if loaded:
         return loaded[0]
     for message in tables["warnings"]:
         warn_caller(message)
-    return _model_of(tables)
+    return recalled[0]

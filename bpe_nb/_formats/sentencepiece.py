@@ -131,13 +131,17 @@ def read_sentencepiece(data: bytes) -> Model:
     alphabet = Characters(tuple(ids[text] for text in BYTE_PIECES if in_bytes), ids[unknown[0]])
     prefix: bool | str = "always" if last_of(spec, 3, 1) else False
     trims = bool(last_of(spec, 4, 1))
-    return Model(
+    return Model.of(
         {i: BYTE_PIECES[text] if text in in_bytes else text.encode() for i, text in enumerate(texts)},
         _merges(pieces),
-        Normalizer(None, prefix, True, trims, last_of(spec, 2, b"")),
-        added,
-        (Split(alphabet.safe_pattern([text for text, piece in zip(texts, pieces) if piece.kind == NORMAL])),),
-        alphabet,
+        normalizer=Normalizer(None, prefix, True, trims, last_of(spec, 2, b"")),
+        added_tokens=added,
+        splits=(
+            Split(
+                alphabet.safe_pattern([text for text, piece in zip(texts, pieces) if piece.kind == NORMAL])
+            ),
+        ),
+        alphabet=alphabet,
         template=Template(tuple(text for role, text in roles.items() if role == "bos_token")),
         settings={"unk_token": unknown[0], **roles},
     )

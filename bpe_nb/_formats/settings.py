@@ -216,7 +216,7 @@ def _with_tokens(model: Model, config: Json, is_json: bool = True) -> Model:
     normalizer = _normalizer_for(model, added, fixed)
     if set(added) == set(model.added_tokens):
         return model
-    return replace(model, vocab=vocab, added_tokens=added, normalizer=normalizer)
+    return model.rebuilt(vocab=vocab, added_tokens=added, normalizer=normalizer)
 
 # %% ../../nbs/internals/formats/settings.ipynb #955825c6
 def _prefix_space(model: Model, config: Json, is_json: bool) -> bool | str:

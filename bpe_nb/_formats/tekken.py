@@ -65,8 +65,7 @@ def read_tekken(document: Json) -> Model:
     if len(ranks) < len(tokens) or len(set(names)) < n_special:
         raise ValueError("the file is damaged: a token is repeated")
     model = model_of_ranks(ranks, our_pattern(field_of(config, "pattern", str), "fancy-regex"))
-    return replace(
-        model,
+    return model.rebuilt(
         vocab={**dict(enumerate(map(str.encode, names))), **model.vocab},
         added_tokens=tuple(AddedToken(name, i) for i, name in enumerate(names)),
         splits=pinned_splits([model.pattern]),

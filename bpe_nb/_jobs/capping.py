@@ -88,7 +88,7 @@ def _totals(parts: Iterable[WordCounts], engine: str, size: int) -> Iterator[Wor
             n_spilled += len(part)
             wordless.append(WordCounts(Packed.of([], []), part.pattern, part.special_counts))
         yield add_counts(wordless)
-        backend = backend_for(engine, "add", file.tell())
+        backend = backend_for(engine, "count", file.tell())
         n_shares = min(n_spilled // size + 1, _N_BUCKETS)
         for first, stop in pairwise(np.linspace(0, _N_BUCKETS, n_shares + 1, dtype=int).tolist()):
             shares = (_read_back(file, offsets, first, stop) for offsets in tables)

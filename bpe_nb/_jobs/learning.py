@@ -53,6 +53,11 @@ class Goal(NamedTuple):
     target_ratio: float | None = None
     languages: tuple[Language, ...] = ()  # those that the merges must be fair to
 
+    def with_tie_rule(self, is_for_characters: bool) -> "Goal":
+        "This goal, with the usual rule for its alphabet in place of `auto`."
+        usual = "sentencepiece" if is_for_characters else "greatest"
+        return self._replace(tie_break=usual) if self.tie_break == "auto" else self
+
     def checked(self, least: int, held: str) -> "Goal":
         "This goal, if it makes sense when we start with `least` tokens, which `held` describes."
         size = whole_number(self.vocab_size, "vocab_size")
@@ -209,7 +214,7 @@ def learn_merges(
         model, counts, words, goal, run.engine, rule, lambda name: dropped.setdefault(name, n_made)
     )
     ran_into: Any = None
-    with run.bar("Merging", n_wanted, " merges") as shown:
+    with run.bar("Merging", n_wanted, " merges") as advance:
         while n_made < n_wanted and to_save > 0:
             step = next(steps, None)
             if step is None:
@@ -230,8 +235,8 @@ def learn_merges(
             n_kept = len(merges)
             to_save -= saved
             if n_made % 64 == 0:
-                shown.update(64)
-        shown.update(n_made % 64)
+                advance(64)
+        advance(n_made % 64)
     pairs = "pairs" if goal.min_frequency <= 1 else "pairs that are frequent enough"
     for name, n_before in dropped.items():
         when = f"at {size + n_before:,} tokens"
@@ -257,7 +262,7 @@ def merges_or_warn(learned: Learned, goal: Goal) -> list[Pair]:
 
 # %% ../../nbs/internals/jobs/learning.ipynb #a2cf9019
 def bare_bytes(pattern: Patterns) -> Model:
-    return Model(dict(enumerate(BYTE_TOKENS)), (), splits=splits_of(pattern))
+    return Model.of(dict(enumerate(BYTE_TOKENS)), (), splits=splits_of(pattern))
 
 
 def learn_model(counts: WordCounts, goal: Goal, run: Run) -> Model:

@@ -55,13 +55,13 @@ def common_characters(words: Packed, coverage: float = COVERAGE) -> list[bytes]:
 # %% ../../nbs/internals/jobs/learning_characters.ipynb #e7d8596a
 def _numbered(special: list[str], merges: list[Pair], chars: list[bytes], splitter: Splitter) -> Model:
     tokens = [*map(str.encode, special), *BYTE_TOKENS, *map(b"".join, merges), *chars]
-    return Model(
+    return Model.of(
         dict(enumerate(tokens)),
         merges,
-        splitter.normalizer,
-        splitter.added_tokens,
-        splitter.splits,
-        Characters(tuple(range(len(special), len(special) + 256)), unknown=0),
+        normalizer=splitter.normalizer,
+        added_tokens=splitter.added_tokens,
+        splits=splitter.splits,
+        alphabet=Characters(tuple(range(len(special), len(special) + 256)), unknown=0),
         template=Template(("<s>",)),
         settings=dict(zip(("unk_token", "bos_token", "eos_token"), RESERVED)),
     )

@@ -7,7 +7,7 @@ __all__ = ['learn_over_characters', 'line_blocks']
 
 # %% ../../nbs/internals/jobs/learning_classic.ipynb #078f3588
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from .._basics.limits import whole_number
@@ -16,15 +16,9 @@ from .._basics.running import Run
 from .counting import count
 from .learning import Goal, learn_merges, limit_reached
 from .._model.model import Model
-from bpe_nb._text.documents import (
-    BLOCK_BYTES,
-    Block,
-    Documents,
-    Texts,
-    as_one_document,
-    blocks,
-    documents_to_study,
-)
+from .._text.blocks import Block, Chunk, Texts, blocks_of_document, chunks_in
+from .._text.documents import Documents, documents_to_study
+from .._text.ranges import BLOCK_BYTES, Cutting, Streamed
 from .._text.splitting import AT_SPACES, Split, Splitter
 from ..stages.counting import Pair
 
@@ -59,11 +53,24 @@ def learn_over_characters(
     return model, merges
 
 # %% ../../nbs/internals/jobs/learning_classic.ipynb #32a3e7be
+def _as_one_document(chunks: Iterable[Chunk]) -> Iterator[bytes]:
+    owed = b""
+    last = b"\n"
+    for data, is_ended in chunks:
+        if data:
+            yield owed + data
+            owed = b""
+            last = data[-1:]
+        if is_ended and last != b"\n":
+            owed = b"\n"
+
+
 def line_blocks(documents: Documents, run: Run, size: int = BLOCK_BYTES) -> Iterator[Block]:
     "The text in blocks of about `size` bytes, none of which ends inside a word."
     in_line = False
-    with documents.reading(run, "Reading") as chunks:
-        for data, *_ in blocks(as_one_document(chunks), Splitter((AT_SPACES,)), size):
+    with documents.reading(Cutting(), run, "Reading") as pieces:
+        content = Streamed(_as_one_document(chunks_in(pieces.blocks())))
+        for data, *_ in blocks_of_document(content, Cutting(Splitter((AT_SPACES,)), size)):
             if in_line and data.startswith(b"  "):
                 data = re.sub(rb"\A +(?=[^ \r\n])", b" ", data)
             yield Block(data, [])

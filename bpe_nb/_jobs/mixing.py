@@ -12,7 +12,7 @@ from fractions import Fraction
 from typing import Any
 
 from .._basics.limits import as_float, as_text
-from .._basics.messages import naming, warn_unused, without_complaints
+from .._basics.messages import naming, warn_unused
 from .._basics.running import Run
 from .._corpus.named import SourceContent, Sources, for_each, refuse_shared_input
 from .._corpus.rows import listed
@@ -98,7 +98,7 @@ class Mix:
             return count(self.sources, splitter, run, max_words, has_ids), goal
         for_each(self.sources, lambda source: check_settings(source, splitter, has_ids))
         with naming("`fair_on=...`"):
-            parallel = without_complaints(lambda: apart(self.parallel or {}, None))
+            parallel = apart(self.parallel or {}, None)
         counts = apart({name: self.sources[name] for name in self.shares or self.sources}, max_words)
         parts = [*counts.values()]
         sizes = [each.n_bytes for each in counts.values()]

@@ -80,7 +80,7 @@ def _spans(encoder: Encoder, text: Text, unit: str, special: Special) -> NDArray
     else:
         tokens = map(model.vocab.__getitem__, encoder.encode_text(data, special))
         ends = np.fromiter(map(len, tokens), np.int64).cumsum()
-    spans = byte_spans(encoder.cutter(special), data, ends, model.vocab)
+    spans = byte_spans(model.splitter if special else model.splitter.ordinary, data, ends, model.vocab)
     if unit == "char" and not data.isascii():
         starts = _character_starts(text)
         spans[:, 0] = np.searchsorted(starts, spans[:, 0], "right") - 1

@@ -139,11 +139,15 @@ class TokenFiles:
         if not isinstance(split, dict) or split.get("is_apart"):
             return None
         if not (self.folder / VALIDATION).exists():
-            raise ValueError(f"{self.folder} has no folder {VALIDATION}; run the encoding again to make it")
+            raise ValueError(
+                f"{self.folder} has no folder {VALIDATION}; to make it, encode into a new folder"
+            )
         files = TokenFiles(self.folder / VALIDATION)
         expected = self._manifest | {"validation": split | {"is_apart": True}}
         if any(files._manifest.get(key) != expected.get(key) for key in ("validation", "model", "layout")):
-            raise ValueError(f"{files.folder} was made by another run; delete it, and run the encoding again")
+            raise ValueError(
+                f"{files.folder} was made by another run; to make it anew, encode into a new folder"
+            )
         return files
 
     def shard(self, number: int) -> Ids:

@@ -8,19 +8,20 @@ __all__ = ['TALLY_BYTES', 'Tally', 'tally', 'empty_text', 'measure']
 # %% ../../nbs/internals/jobs/tally.ipynb #b96f073f
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._basics.running import Run, in_threads
+from .._basics.running import Run
 from .._corpus.named import SourceContent
-from .._engine.backends import Backend, backend_for, look_ahead
+from .._engine.backends import Backend, backend_for
 from .._engine.plain import Plain
-from .counting import count, count_blocks, has_counts
+from .counting import count, count_block, has_counts
 from .encoding import Encoder
 from .._model.counts import WordCounts
-from .._text.documents import BLOCK_BYTES, Block, Documents, blocks
+from .._text.blocks import Block
+from .._text.documents import Documents
+from .._text.ranges import BLOCK_BYTES, Cutting
 from .._text.splitting import Split, Splitter
 
 # %% ../../nbs/internals/jobs/tally.ipynb #004f6d68
@@ -32,13 +33,16 @@ class Tally:
     whole_uses: NDArray[np.int64]
     n_words: int  # as the tokenizer splits them, special tokens included
 
+    @property
+    def nbytes(self) -> int:
+        return self.uses.nbytes + self.whole_uses.nbytes
+
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(self.uses + other.uses, self.whole_uses + other.whole_uses, self.n_words + other.n_words)
 
 # %% ../../nbs/internals/jobs/tally.ipynb #ec903816
 def _tally_block(encoder: Encoder, block: Block, backend: Backend) -> Tally:
-    (words,) = count_blocks([block], encoder.model.splitter, backend)
-    return _tally_words(encoder, words)
+    return _tally_words(encoder, count_block(block, encoder.model.splitter, backend))
 
 
 def _tally_words(encoder: Encoder, words: WordCounts) -> Tally:
@@ -83,26 +87,26 @@ TALLY_BYTES = 4 * BLOCK_BYTES
 def tally(encoders: Sequence[Encoder], documents: Documents, run: Run) -> tuple[int, list[Tally]]:
     "The bytes in `documents`, and the tally of each encoder."
 
-    def of_block(neighbours: tuple[Block, Block]) -> tuple[int, list[Tally]]:
-        last, block = neighbours
-        # The text on each side of the cut, as far as the margin or the edge of its document.
-        start = max([len(last.data) - splitter.margin, *last.ends[-1:], 0])
-        stop = min([splitter.margin, *block.ends[:1]])
-        before = last.data[start:]
-        after = block.data[:stop]
-        found = [_tally_block(encoder, block, backend) for encoder, backend in zip(encoders, backends)]
-        twice = [_counted_twice(encoder.model.splitter, before, after) for encoder in encoders]
-        return len(block.data), [replace(one, n_words=one.n_words - n) for one, n in zip(found, twice)]
+    def of_block(block: Block) -> tuple[int, bytes, bytes, tuple[Tally, ...]]:
+        "Its size, the text at each of its ends if that is inside a document, and its tallies."
+        head = block.data[: min([splitter.margin, *block.ends[:1]])] if block.continues else b""
+        tail = b"" if len(block.ends) else block.data[-splitter.margin :]
+        found = (_tally_block(encoder, block, backend) for encoder, backend in zip(encoders, backends))
+        return len(block.data), bytes(head), bytes(tail), tuple(found)
 
     splitter = _Agreement([encoder.model.splitter for encoder in encoders])
     n_bytes = 0
+    last_tail = b""
     totals = [_tally_block(encoder, Block(b"", []), Plain) for encoder in encoders]
-    with documents.reading(run, "Measuring") as chunks:
-        n_ahead, text = look_ahead(blocks(chunks, splitter, TALLY_BYTES))
-        backends = [backend_for(encoder.engine, "count", n_ahead) for encoder in encoders]
-        for size, found in in_threads(of_block, pairwise(chain([Block(b"", [])], text)), run.workers):
+    with documents.reading(Cutting(splitter, TALLY_BYTES), run, "Measuring") as pieces:
+        backends = [backend_for(encoder.engine, "count", pieces.n_bytes) for encoder in encoders]
+        for size, head, tail, found in pieces.map(of_block):
+            twice = [_counted_twice(encoder.model.splitter, last_tail, head) for encoder in encoders]
+            totals = [
+                total + replace(one, n_words=one.n_words - n) for total, one, n in zip(totals, found, twice)
+            ]
             n_bytes += size
-            totals = [a + b for a, b in zip(totals, found)]
+            last_tail = tail
     return n_bytes, totals
 
 # %% ../../nbs/internals/jobs/tally.ipynb #d45ada7d

@@ -7,41 +7,28 @@ __all__ = ['id_format', 'encode_file', 'decode_file']
 
 # %% ../../nbs/internals/jobs/token_files.ipynb #cb38c610
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
-from functools import partial
-from itertools import groupby
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import Any, BinaryIO
+from typing import Any
 
 from numpy.typing import DTypeLike
 
-from .._basics.messages import naming, sharing_options, warn_unused
+from .._basics.messages import naming, warn_unused
 from .._basics.running import Run
-from .._basics.writing import PathName, is_stream, open_output
+from .._basics.writing import Outputs, PathName, check_outputs, is_stream, open_output
 from .._corpus.corpus import Corpus, files_of
-from .._corpus.sources import Paths, Source, find_sources, read_bytes
-from .._engine.plain import Encoded
-from .._engine.plain_merger import DropoutSampler
+from .._corpus.opening import StoredFile
+from .._corpus.sources import Paths, Source, find_sources
 from .._formats.fingerprints import can_decode
 from .encoding import Decoder
-from bpe_nb._jobs.framing import (
-    Framing,
-    framed,
-    naming_the_file,
-    other_side,
-    refuse_empty_side,
-    refuse_unmarked,
-    runs_of,
-    special_in,
-)
-from .ids import checked_layout, checked_type, noting_ends, read_ids, write_binary, write_decimal
-from .megatron import write_index
+from .framing import Framing, refuse_empty_side, refuse_unmarked
+from .ids import checked_layout, checked_type
+from .megatron import is_index
+from .reading_ids import read_ids
 from .shard_folders import INDEX, MANIFEST, TokenFiles
+from .writing_ids import TokenWriter
 from .._model.model import Model
-from .._text.added_tokens import Special
-from .._text.documents import Documents, OnRead
+from .._text.documents import Documents, logging_to_bar
 
 # %% ../../nbs/internals/jobs/token_files.ipynb #28c3fadb
 def id_format(out: PathName, layout: str | None = None) -> str:
@@ -60,76 +47,45 @@ def id_format(out: PathName, layout: str | None = None) -> str:
     return checked_layout(layout, suffix) or suffix
 
 # %% ../../nbs/internals/jobs/token_files.ipynb #6913f9b1
-class _Output:
-    def __init__(self, out: PathName, form: str, inputs: Sequence[PathName], stack: ExitStack) -> None:
-        self.form = form
-        self.file: BinaryIO = stack.enter_context(open_output(out, inputs))
-        if form == "megatron":
-            self.index = stack.enter_context(open_output(Path(out).with_suffix(".idx"), inputs))
-            self.ends_file = stack.enter_context(TemporaryFile(dir=Path(out).parent))  # noqa: SIM115
+def _validation_path(out: PathName) -> Path:
+    return Path(out).with_suffix(".validation" + Path(out).suffix)
 
-    def write(self, encoded: Iterable[Encoded], dtype: str) -> int:
-        "Write all the ids, and return their number."
-        if self.form == ".txt":
-            return write_decimal(self.file, encoded)
-        if self.form != "megatron":
-            return write_binary(self.file, (ids for ids, _ in encoded), dtype, self.form)
-        n_ids = write_binary(self.file, noting_ends(encoded, self.ends_file), dtype, self.form)
-        write_index(self.index, self.ends_file, dtype)
-        return n_ids
+
+def _old_companions(out: PathName) -> list[Path]:
+    if is_stream(out) or not os.path.exists(out):
+        return []
+    files = [Path(out), _validation_path(out)]
+    indexes = [file.with_suffix(".idx") for file in files if file.suffix.lower() == ".bin"]
+    return [*filter(Path.is_file, files[1:]), *filter(is_index, indexes)]
 
 # %% ../../nbs/internals/jobs/token_files.ipynb #1e0443d4
-def _encoded(
-    corpora: Sequence[Corpus], framing: Framing, sampler: DropoutSampler | None, run: Run, on_read: OnRead
-) -> Iterator[Encoded]:
-    encoder = framing.encoder
-
-    def encoded_alike(number: int, special: Special, alike: list[Corpus]) -> Iterator[Encoded]:
-        documents = Documents.joined([Documents.of(corpus) for corpus in alike])
-        if framing.validation or sampler:
-            documents = documents.through(partial(framing.chosen, part=number))
-        text = documents.blocks(encoder.cutter(special, sampler), on_read, run.engine)
-        with naming_the_file(alike, encoder):
-            yield from encoder.encode_blocks(text, special, sampler, run.workers, partial(framed, framing))
-
-    runs = runs_of(corpora, framing)
-    groups = enumerate(groupby(runs, lambda corpus: special_in(corpus, framing)))
-    return sharing_options(encoded_alike(number, special, [*alike]) for number, (special, alike) in groups)
-
-
-def _write_ids(
-    corpora: Sequence[Corpus], output: _Output, framing: Framing, sampler: DropoutSampler | None, run: Run
-) -> int:
-    size = Documents.joined([Documents.of(corpus) for corpus in corpora]).size
-    with run.bar("Encoding", size) as shown:
-        n_ids = output.write(_encoded(corpora, framing, sampler, run, shown.update), framing.dtype)
-    refuse_empty_side(framing, n_ids)
-    return n_ids
-
-
 def encode_file(
-    corpora: Sequence[Corpus],
-    out: PathName,
-    framing: Framing,
-    sampler: DropoutSampler | None,
-    run: Run,
-    layout: str | None = None,
+    corpora: Sequence[Corpus], out: PathName, framing: Framing, run: Run, layout: str | None = None
 ) -> int:
     "Write the ids of some corpora to one file, and return their number. Those for validation go beside it."
     form = id_format(out, layout)
-    if framing.validation and is_stream(out):
+    if framing.hold_out and is_stream(out):
         raise ValueError("`validation=...` makes two outputs, so it needs the name of a file or a folder")
     if form not in (".txt", "megatron"):
         refuse_unmarked(framing, out)
-    inputs = [path for corpus in corpora for path in files_of(corpus)]
-    with ExitStack() as stack:
-        output = _Output(out, form, inputs, stack)
-        if not framing.validation:
-            return _write_ids(corpora, output, framing, sampler, run)
-        apart = _Output(Path(out).with_suffix(".validation" + Path(out).suffix), form, inputs, stack)
-        n_ids = _write_ids(corpora, output, framing, sampler, run)
-        _write_ids(corpora, apart, other_side(framing), None, run)
-        return n_ids
+    sides = [out, _validation_path(out)] if framing.hold_out else [out]
+    written = [*sides, *(Path(side).with_suffix(".idx") for side in sides if form == "megatron")]
+    stale = [path for path in _old_companions(out) if path not in written]
+    check_outputs([*written, *stale], [path for corpus in corpora for path in files_of(corpus)])
+    documents = Documents.joined(corpora)
+    with Outputs() as outputs:
+        writers = [TokenWriter(outputs, side, form, framing.dtype) for side in sides]
+        with logging_to_bar(run, "Encoding", documents.size) as log:
+            for encoded in framing.encoder.map(framing.encode, framing.pieces(documents, run, log)):
+                for writer, side in zip(writers, encoded):
+                    writer.write(side)
+        refuse_empty_side([writer.n_ids for writer in writers])
+        for writer in writers:
+            writer.finish()
+        for path in stale:
+            outputs.remove(path)
+        outputs.commit(durable=any(map(os.path.exists, written)))
+    return writers[0].n_ids
 
 # %% ../../nbs/internals/jobs/token_files.ipynb #93d25e60
 def _id_sources(
@@ -169,14 +125,15 @@ def decode_file(
     told_by: Any = "user" if known_type else "guess"
     inputs: list[PathName] = [*records, *(source.path or "-" for source in sources)]
     total = sum(source.size or 0 for source in sources) or None
-    with open_output(out, inputs) as file, run.bar("Decoding", total) as shown:
+    with open_output(out, inputs) as file, run.bar("Decoding", total) as advance:
         for source in sources:
             suffix = Path(source.name).suffix.lower()
             at_start = at_start or not records
             guess = model.id_type if suffix == ".bin" else None
-            chunks = read_bytes(source, shown.update)
+            stored = StoredFile(source)
             with naming(source.name):
-                for ids in read_ids(chunks, known_type or guess, told_by, npy=suffix == ".npy"):
+                for ids in read_ids(stored.stream(), known_type or guess, told_by, npy=suffix == ".npy"):
+                    advance(stored.newly_read())
                     ids = decoder.without(ids, skip_special, skip_unknown)
                     for start in range(0, len(ids), 1 << 16):
                         data, at_start = decoder.resumed(ids[start : start + (1 << 16)], at_start)

@@ -24,7 +24,7 @@ from .._basics.limits import MAX_MODEL_BYTES, whole_number
 from .._basics.messages import naming
 from .._basics.utf8 import to_bytes
 from .._basics.writing import PathName, atomic_write
-from .model import FrozenDict
+from .vocabulary import FrozenDict
 from .words import Packed, by_length, summed
 from .._text.added_tokens import checked_special_tokens
 from .._text.splitting import Patterns, Splitter, patterns_of, splits_of

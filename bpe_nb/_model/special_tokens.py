@@ -7,7 +7,6 @@ __all__ = ['renamed', 'refuse_ordinary', 'with_special_tokens']
 
 # %% ../../nbs/internals/model/special_tokens.ipynb #68f3513f
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from .alphabets import Characters
@@ -48,7 +47,7 @@ def _with_names(
     "`model` with these tokens, and with the new `names` wherever it had the old."
     template = Template(*map(tuple, _respelled(model.template, names)))
     settings = _settings_with_names(model, names)
-    return replace(model, vocab=vocab, added_tokens=added, template=template, settings=settings)
+    return model.rebuilt(vocab=vocab, added_tokens=added, template=template, settings=settings)
 
 # %% ../../nbs/internals/model/special_tokens.ipynb #3c233e38
 def renamed(model: Model, names: Mapping[str, str]) -> Model:

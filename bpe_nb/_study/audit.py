@@ -10,6 +10,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,8 @@ from .._display.views import View, view_of
 from .._engine.plain import Encoded
 from .._jobs.counting import has_counts
 from .._jobs.tally import empty_text
-from .._text.documents import Chunk, Documents
+from .._text.blocks import Block
+from .._text.documents import Documents
 
 # %% ../../nbs/internals/study/audit.ipynb #2a0e0bdb
 _SIGN = r"[\p{P}\p{S}]"
@@ -58,23 +60,35 @@ class Uses(NamedTuple):
     n_uses: NDArray[np.int64]  # by id
     n_documents: NDArray[np.int64]  # by id
     total_documents: int
+    n_bytes: int
 
 
-def _count_uses(blocks: Iterable[Encoded], n_ids: int) -> Uses:
-    n_uses = np.zeros(n_ids, np.int64)
-    n_documents = np.zeros(n_ids, np.int64)
-    last_document = np.full(n_ids, -1, np.int64)
-    n_ended = 0
-    for ids, ends in blocks:
-        n_uses += np.bincount(ids, minlength=n_ids)
-        lengths = np.diff(ends, prepend=0, append=len(ids))
-        document_of_id = np.arange(n_ended, n_ended + len(lengths)).repeat(lengths)
-        pairs = np.sort(document_of_id * n_ids + ids)
-        documents, used = np.divmod(pairs[np.diff(pairs, prepend=-1) != 0], n_ids)
-        n_documents += np.bincount(used[documents > last_document[used]], minlength=n_ids)
-        n_ended += len(ends)
-        last_document[used[documents == n_ended]] = n_ended  # This document goes on in the next block.
-    return Uses(n_uses, n_documents, n_ended)
+class _BlockUses(NamedTuple):
+    uses: Uses
+    in_first_document: NDArray[np.int64]
+    continues: bool
+
+
+def _uses_in(block: Block, encoded: Encoded, n_ids: int) -> _BlockUses:
+    ids, ends = encoded
+    lengths = np.diff(ends, prepend=0, append=len(ids))
+    pairs = np.sort(np.arange(len(lengths)).repeat(lengths) * n_ids + ids)
+    documents, used = np.divmod(pairs[np.diff(pairs, prepend=-1) != 0], n_ids)
+    uses = Uses(
+        np.bincount(ids, minlength=n_ids), np.bincount(used, minlength=n_ids), len(ends), len(block.data)
+    )
+    return _BlockUses(uses, used[documents == 0], block.continues)
+
+
+def _added_up(found: Iterable[_BlockUses], n_ids: int) -> Uses:
+    total = Uses(np.zeros(n_ids, np.int64), np.zeros(n_ids, np.int64), 0, 0)
+    is_counted = np.zeros(n_ids, bool)  # for the document that goes on
+    for uses, in_first_document, continues in found:
+        total = Uses(*map(add, total, uses))
+        is_counted &= continues
+        total.n_documents[in_first_document] -= is_counted[in_first_document]
+        is_counted[in_first_document] = True
+    return total
 
 # %% ../../nbs/internals/study/audit.ipynb #c29e0b2b
 @offered_by("bpe_nb")
@@ -178,18 +192,16 @@ def summary_of(found: Audit, limit: int = 10) -> Picture:
 
 # %% ../../nbs/internals/study/audit.ipynb #61a8971e
 def audit_of(view: View, documents: Documents, run: Run) -> Audit:
-    n_bytes = 0
-
-    def counted(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-        nonlocal n_bytes
-        for chunk in chunks:
-            n_bytes += len(chunk[0])
-            yield chunk
-
     model = view.model
-    with documents.reading(run, "Auditing") as chunks:
-        uses = _count_uses(view.encoder.encode_chunks(counted(chunks), workers=run.workers), model.max_id + 1)
-    if not n_bytes and documents.name:
+    encoder = view.encoder
+    n_ids = model.max_id + 1
+
+    def uses_in(block: Block) -> _BlockUses:
+        return _uses_in(block, encoder.encode_block(block, True), n_ids)
+
+    with documents.reading(encoder.cutting(True), run, "Auditing") as pieces:
+        uses = _added_up(encoder.map(uses_in, pieces), n_ids)
+    if not uses.n_bytes and documents.name:
         raise empty_text(documents)
     special = set(model.added_ids.values())
     rows = []
@@ -199,7 +211,7 @@ def audit_of(view: View, documents: Documents, run: Run) -> Audit:
         spelled = model.vocab.get(id_, token).removesuffix(b" ") if view.mark else token
         token_class = "special" if id_ in special else class_of(spelled)
         rows.append(TokenUse(id_, token, token_class, n_uses[id_], n_documents[id_]))
-    return Audit(rows, uses.total_documents, n_bytes)
+    return Audit(rows, uses.total_documents, uses.n_bytes)
 
 
 def audit(
@@ -219,7 +231,7 @@ def audit(
     sources = list(named_texts(texts).values())
     if any(map(has_counts, sources)):
         raise ValueError("an audit counts documents, so it needs the text and not its word counts")
-    documents = Documents.joined([Documents.of(source) for source in sources])
+    documents = Documents.joined(sources)
     found = audit_of(view, documents, Run(view.encoder.engine, workers, progress))
     if not found.n_bytes:
         raise empty_text(documents)

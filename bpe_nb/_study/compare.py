@@ -10,7 +10,6 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -28,26 +27,27 @@ from .._display.pictures import Picture, grid
 from .._jobs.counting import has_counts
 from .._jobs.encoding import Encoder
 from .._jobs.tally import Tally, measure
-from .._text.documents import Chunk, Documents, documents_to_study
+from .._text.blocks import Block
+from .._text.documents import Documents, documents_to_study
 from .._tokenizer import Tokenizer, encoder_of
 from ..stages.text import bytes_per_token
 
 # %% ../../nbs/internals/study/compare.ipynb #cf4ff824
-_BLANK_OR_NOT = bytes(ord(" " if bytes([byte]).isspace() else "x") for byte in range(256))
+_IS_BLANK = bytes(bytes([byte]).isspace() for byte in range(256))
 
 
 class _WordCounter:
-    "Counts the words in the chunks that it is shown."
+    "Counts the words in the blocks that it is shown."
 
     n_words = 0
-    last = b" "
+    was_blank = True
 
-    def note(self, chunk: Chunk) -> Chunk:
-        data, ends_document = chunk
-        shape = self.last + data.translate(_BLANK_OR_NOT)
-        self.n_words += shape.count(b" x")
-        self.last = b" " if ends_document else shape[-1:]
-        return chunk
+    def note(self, block: Block) -> None:
+        is_blank = np.frombuffer(block.data.translate(_IS_BLANK), bool)
+        follows_blank = np.append(self.was_blank, is_blank)
+        follows_blank[np.asarray(block.ends, np.int64)] = True
+        self.n_words += int(np.count_nonzero(follows_blank[:-1] > is_blank))
+        self.was_blank = bool(follows_blank[-1])
 
 # %% ../../nbs/internals/study/compare.ipynb #a6d3f670
 def renyi_efficiency(uses: NDArray[np.int64], vocab_size: int, alpha: float) -> float:
@@ -206,7 +206,7 @@ def compare(
     def measured(source: SourceContent) -> tuple[int, float, list[Tally]]:
         counter = _WordCounter()
         is_text = not has_counts(source)
-        source = Documents.of(source).through(partial(map, counter.note)) if is_text else source
+        source = Documents.of(source).watched(counter.note) if is_text else source
         n_bytes, tallies = measure(encoders, source, run)
         return n_bytes, counter.n_words if is_text else math.nan, tallies
 

@@ -11,7 +11,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -211,7 +211,7 @@ def _stretches(encoder: Encoder) -> list[Encoder]:
     merges = model.merges[: min(n_merges, len(model.merges) - 1)]
     return [
         Encoder(
-            replace(model, merges=merges, splits=model.splits_ending_in(pattern), superwords=None),
+            model.rebuilt(merges=merges, splits=model.splits_ending_in(pattern), superwords=None),
             encoder.engine,
         ),
         encoder,

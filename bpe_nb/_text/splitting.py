@@ -235,6 +235,9 @@ class Splitter:
         "Whether handling `data[:at]` and the rest apart gives the same as handling them together."
         return _is_safe_cut(self, data, at)
 
+    def is_inside_token(self, data: bytes, at: int) -> bool:
+        return _straddles(self.spellings, data, at, self.margin)
+
     def last_cut(self, data: bytes, first: int = 1) -> int:
         "A late place, from `first` on, that is safe whatever follows `data`; 0 if there is none."
         return _last_safe_cut(self, data, first)
@@ -289,7 +292,7 @@ def _is_safe_cut(splitter: Splitter, data: bytes, at: int) -> bool:
     before, after = seen
     if not _keeps_the_words(splitter, data, at, before, after):
         return False
-    if _straddles(splitter.spellings, data, at, splitter.margin):
+    if splitter.is_inside_token(data, at):
         return False
     if splitter._reach.crosses(before, after):
         return False

@@ -9,7 +9,6 @@ __all__ = ['fixed_ids', 'keeping', 'cut_points', 'smaller_size', 'truncated', 'd
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from heapq import heapify, heappop, heappush
 from itertools import islice
 
@@ -45,8 +44,7 @@ def keeping(model: Model, kept: Collection[int], n_merges: int) -> Model:
         if superwords[0] == len(ranks):
             pattern = superwords[1]
             superwords = None
-    return replace(
-        model,
+    return model.rebuilt(
         alphabet=model.alphabet.renumbered(new_id),
         vocab={new: model.vocab[old] for old, new in new_id.items()},
         merges=[model.merges[rank] for rank in ranks],

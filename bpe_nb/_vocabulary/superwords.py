@@ -6,7 +6,6 @@
 __all__ = ['SAMPLE_BYTES', 'learn_superwords']
 
 # %% ../../nbs/internals/vocabulary/superwords.ipynb #f582c22f
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -16,7 +15,8 @@ from .._jobs.counting import count
 from .._jobs.learning import Goal, bare_bytes, learn_merges, merges_or_warn, tokens_to_save, words_under
 from .._model.counts import WordCounts
 from .._model.model import Model, with_merges
-from .._text.documents import Chunk, Documents, blocks
+from .._text.blocks import Block
+from .._text.documents import Documents
 from .._text.sampling import Sample
 from .._text.splitting import Splitter
 from ..stages.counting import Pair
@@ -25,15 +25,12 @@ from ..stages.counting import Pair
 SAMPLE_BYTES = 32 << 20
 
 
-def _sampling(chunks: Iterable[Chunk], splitter: Splitter, sample: Sample) -> Iterator[Chunk]:
-    "Pass `chunks` on, and offer their ordinary text to `sample`."
-    for block in blocks(chunks, splitter):
-        for data, ended, _ in block.documents():
-            for piece in splitter.pieces(data):
-                sample.add((piece, False) if isinstance(piece, bytes) else (b"", True))
-            if ended:
-                sample.add((b"", True))
-            yield data, ended
+def _offer(sample: Sample, splitter: Splitter, block: Block) -> None:
+    for data, is_ended, _ in block.documents():
+        for piece in splitter.pieces(data):
+            sample.add((piece, False) if isinstance(piece, bytes) else (b"", True))
+        if is_ended:
+            sample.add((b"", True))
 
 # %% ../../nbs/internals/vocabulary/superwords.ipynb #781b7cc4
 def _checked_start(start: int, splitter: Splitter, goal: Goal) -> int:
@@ -62,7 +59,7 @@ def learn_superwords(
     start = _checked_start(start, splitter, goal)
     sample = Sample(SAMPLE_BYTES, seed)
     special = splitter.added_texts
-    sampled = documents.through(partial(_sampling, splitter=splitter, sample=sample))
+    sampled = documents.watched(partial(_offer, sample, splitter))
     counts = count(sampled, splitter, run, max_words)
 
     model = bare_bytes(splitter.patterns)
