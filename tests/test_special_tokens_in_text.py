@@ -181,5 +181,5 @@ def test_parquet_in_a_pipe_is_never_framed_as_one_text(command):
     TRAINED.save("m.json")
     rows_as("a.parquet")
     data = Path("a.parquet").read_bytes()
-    assert "name its kind with --format" in command("encode m.json", data, status=1)[1]
+    assert "data file with --format" in command("encode m.json", data, status=1)[1]
     assert command("encode m.json --format parquet", data) == command("encode m.json a.parquet")

@@ -127,16 +127,16 @@ def _with_a_tenth_held_out(sources: dict[Any, Any], special_tokens: Iterable[str
         if n_bytes == _MOST_BYTES_TO_GO_BY:
             break
     breaks = Breaks(Splitter.for_training(None, special_tokens))
-    least = n_bytes // 2000 + 2
+    size = n_bytes // 2000 + 2
     while True:
-        sides = {name: tenth_held_out(Documents.of(text), breaks, least) for name, text in sources.items()}
+        sides = {name: tenth_held_out(Documents.of(text), breaks, size) for name, text in sources.items()}
         short = [name for name, both in sides.items() if not all(map(_has_text, both))]
         if not short:
             return [{name: both[side] for name, both in sides.items()} for side in (0, 1)]
-        if least == 2:
+        if size == 2:
             what = "the text" if short == [None] else repr(short[0])
             raise ValueError(f"{what} is too short to hold a tenth out; name other text with --held-out")
-        least = max(least // 8, 2)
+        size = max(size // 8, 2)
 
 # %% ../../nbs/internals/cli/curve.ipynb #84303add
 def _rereadable(corpus: Any, run: "Run", stack: ExitStack) -> Any:

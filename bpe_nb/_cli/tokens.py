@@ -28,16 +28,17 @@ if TYPE_CHECKING:
 # %% ../../nbs/internals/cli/tokens.ipynb #845d76aa
 def _n_tokens(file: "Corpus", encoder: "Encoder", special: bool, run: "Run") -> int:
     from bpe_nb._corpus.corpus import as_corpus
-    from bpe_nb._corpus.rows import NotRows
+    from bpe_nb._corpus.rows import WrongKind
     from bpe_nb._text.documents import Documents
 
     try:
         with Documents.of(file).reading(encoder.cutting(special), run, "Counting") as pieces:
             return sum(len(ids) for ids, _ in encoder.encode_pieces(pieces, special))
-    except NotRows:
-        if file.format != "auto" or file.field is not None:
+    except WrongKind:
+        (source,) = file._sources
+        if file.format != "auto" or file.field is not None or source.size is None:
             raise
-        say("note", f"counting all of {file._sources[0].name}, which has no field 'text'")
+        say("note", f"counting all of {source.name} as plain text")
         return _n_tokens(as_corpus(file, {"format": "text"}), encoder, special, run)
 
 # %% ../../nbs/internals/cli/tokens.ipynb #0d1fceaa

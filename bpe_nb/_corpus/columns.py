@@ -86,27 +86,28 @@ def _as_bytes(column: Any) -> Any:
     return column
 
 
-def _row(value: bytes | None, place: str, job: Job) -> Row:
+def _row(value: bytes | None, place: str, encoding: str, job: Job) -> Row:
     reading = job.reading
     if value is None:
         return bad_row(reading, partial(str, place), f"field {reading._text_field!r} is null, not text")
-    encoding = reading.encoding or "utf-8"
     try:
         return value.decode(encoding, reading._error_handler).encode("utf-8", "surrogateescape")
     except UnicodeError:
         return bad_row(reading, partial(str, place), undecodable("", encoding))
 
 
-def _read(slices: list[Any], n_before: int, file: StoredFile, job: Job) -> Iterator[Block | BadRow]:
+def _read(
+    slices: list[Any], n_before: int, encoding: str | None, file: StoredFile, job: Job
+) -> Iterator[Block | BadRow]:
     with _reporting_damage(file):
         columns = [_as_bytes(each) for each in slices]
-        block = None if job.reading.encoding else block_of_columns(columns, job)
+        block = None if encoding else block_of_columns(columns, job)
         values = [] if block else [value for column in columns for value in column.to_pylist()]
     if block:
         yield block
     numbered = enumerate(values, n_before + 1)
     yield from blocks_of_rows(
-        [_row(value, f"{file.source.name}, row {n}", job) for n, value in numbered], job
+        [_row(value, f"{file.source.name}, row {n}", encoding or "utf-8", job) for n, value in numbered], job
     )
 
 # %% ../../nbs/internals/corpus/columns.ipynb #c7b0af82
@@ -128,16 +129,21 @@ def _pieces(
     slices = list[Any]()
     n_bytes = 0
     n_reported = stored_by(n_before)
+    encoding = None
 
     def piece() -> Piece:
         nonlocal slices, n_bytes, n_before, n_reported
         n_rows = n_before + sum(map(len, slices))
-        made = Piece(partial(_read, slices, n_before, file, job), n_bytes, stored_by(n_rows) - n_reported)
+        made = Piece(
+            partial(_read, slices, n_before, encoding, file, job), n_bytes, stored_by(n_rows) - n_reported
+        )
         slices, n_bytes, n_before, n_reported = [], 0, n_rows, stored_by(n_rows)
         return made
 
     with _reporting_damage(file):
-        for column, sizes in map(_with_sizes, columns):
+        for stored in columns:
+            encoding = job.reading.encoding if "binary" in str(stored.type) else None
+            column, sizes = _with_sizes(stored)
             bounds = np.append(0, np.cumsum(sizes + 1))
             start = 0
             while start < len(column):

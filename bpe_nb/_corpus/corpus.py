@@ -25,6 +25,7 @@ from bpe_nb._corpus.sources import (
     Source,
     find_sources,
     is_excluded,
+    is_shard_file,
     refuse_unsuitable,
     suffix_of,
 )
@@ -67,7 +68,10 @@ class Corpus(Reading):
     _texts: Iterable[Text] = dataclasses.field(init=False, default=())
 
     def __post_init__(self, paths: Paths) -> None:
-        vars(self).update(_sources=tuple(find_sources(paths)))
+        sources = find_sources(paths)
+        vars(self).update(
+            _sources=tuple([each for each in sources if not is_shard_file(each.name)] or sources)
+        )
         self._settle()
 
     @classmethod

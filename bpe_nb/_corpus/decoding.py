@@ -64,8 +64,9 @@ def refuse_binary(head: bytes, name: str, reading: Reading) -> None:
     head = head[:8000].replace(separator.encode() if isinstance(separator, str) else separator or b"", b"")
     if head.count(0) > max(len(head) // 1000, 1) and reading._error_handler != "surrogateescape":
         raise NotText(
-            f"{name} holds zero bytes, so it is not text in this encoding; name another with `encoding=...`, "
-            "name its kind with `format=...`, keep its bytes with `errors='keep'`, "
+            f"{name} is not text in this encoding, since it holds NUL bytes; unpack an archive, "
+            "save a spreadsheet as CSV, name the kind of a data file with `format=...`, "
+            "name another encoding with `encoding=...`, keep the bytes with `errors='keep'`, "
             "or leave it out with `exclude=...`"
         )
 

@@ -27,7 +27,7 @@ from bpe_nb._corpus.json_records import (
 )
 from .opening import AsFile
 from .options import Reading
-from .rows import NotRows, Row, bad_row
+from .rows import Row, WrongKind, bad_row
 from .._text.ranges import BLOCK_BYTES
 
 # %% ../../nbs/internals/corpus/json_arrays.ipynb #7781e3f5
@@ -122,7 +122,7 @@ def json_rows(stream: Iterable[bytes], name: str, reading: Reading) -> Iterator[
     try:
         first = list(islice(records, 1))
     except ValueError as error:
-        raise (error if is_array else NotRows(str(error))) from None
+        raise (error if is_array else WrongKind(str(error))) from None
     for number, (record, has_kept_bytes, is_in_array) in enumerate(chain(first, records), 1):
         try:
             if has_kept_bytes and reading.errors == "strict":
@@ -130,14 +130,14 @@ def json_rows(stream: Iterable[bytes], name: str, reading: Reading) -> Iterator[
             text = record if is_in_array and isinstance(record, str) else text_in(record, reading._text_field)
         except ValueError as error:
             if number == 1 and is_array and isinstance(record, float | list):
-                raise NotRows(f"{name}, record 1: {error}") from None
+                raise WrongKind(f"{name}, record 1: {error}") from None
             if (
                 number == 1
                 and not is_array
                 and isinstance(error, MissingField)
                 and not window.next_character()
             ):
-                raise NotRows(f"{name} is one JSON object with {error}") from None
+                raise WrongKind(f"{name} is one JSON object with {error}") from None
             place = f"{name}, record {number}"
             yield bad_row(
                 reading, partial(str, place), str(error), number == 1 and isinstance(error, WrongField)

@@ -49,6 +49,8 @@ class Reading:
             )
         if self.separator is not None and not to_bytes(self.separator):
             raise ValueError("the separator cannot be empty")
+        if self.normalize_newlines and b"\r" in to_bytes(self.separator or b""):
+            raise ValueError("with `normalize_newlines=True` no CR is left, so the separator cannot hold one")
         for name, least in [("sample_bytes", 1), ("seed", None)]:
             if getattr(self, name) is not None:
                 vars(self)[name] = whole_number(getattr(self, name), name, least)

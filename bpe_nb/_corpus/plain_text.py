@@ -15,31 +15,37 @@ import numpy as np
 from .._basics.utf8 import to_bytes
 from .decoding import open_text, refuse_binary, undecodable
 from .options import Reading
-from .rows import Job, with_lf
-from .sources import Source
+from .rows import Job, WrongKind, with_lf
+from .sources import Source, inner_suffix
 from .._text.blocks import Block
 from .._text.documents import Piece
 from .._text.ranges import Range, TooLong, ranges, text_rules
 
 # %% ../../nbs/internals/corpus/plain_text.ipynb #f4918edd
-_NOT_PLAIN = {
-    rb'\s*(\[\s*\{\s*|\{ *)"(\\.|[^"\\\n])*"\s*:': "starts like JSON; for its rows say `format='json'`",
-    rb'(?i)(?=[^\r\n]*[,;\t])("?\w*"?[,;\t])*"?text"?([,;\t]"?\w+"?)*[\r\n]': (
-        "starts like a table; for its rows say `format='csv'`"
-    ),
-    rb"version https://git-lfs\S+\s+oid ": "is a Git LFS pointer; fetch the real file with git lfs pull",
-}
+_JSON = re.compile(rb'\s*(\[\s*\{\s*|\{ *)"(\\.|[^"\\\n])*"\s*:')
+_JSON_LINES = re.compile(rb'\s*\{ *"[^\n]*\}\r?\n\{ *"')
+_TABLE = re.compile(rb'(?i)(?=[^\r\n]*[,;\t])("?\w*"?[,;\t])*"?text"?([,;\t]"?\w+"?)*[\r\n]')
+
+
+def _refuse_by_start(head: bytes, name: str) -> None:
+    has_plain_name = inner_suffix(name) in ("", ".txt")
+    if _JSON.match(head[:1000]) if has_plain_name else _JSON_LINES.match(head):
+        raise WrongKind(f"{name} starts like JSON; for its rows say `format='json'`")
+    if _TABLE.match(head[:1000]):
+        raise WrongKind(f"{name} starts like a table; for its rows say `format='csv'`")
+    if re.match(rb"version https://git-lfs\S+\s+oid ", head):
+        raise WrongKind(f"{name} is a Git LFS pointer; fetch the real file with git lfs pull")
 
 
 def _refuse_misreading(head: bytes, name: str, reading: Reading, separator: bytes) -> None:
     refuse_binary(head, name, reading)
-    for start, problem in _NOT_PLAIN.items():
-        if reading.format == "auto" and re.match(start, head[:1000]):
-            raise ValueError(f"{name} {problem}, or take it as it stands with `format='text'`")
+    if reading.format == "auto":
+        _refuse_by_start(head, name)
     if separator in head:
         return
     absent = f"the separator does not occur at the start of {name}"
-    if b"\n" in separator and separator in with_lf(head):
+    is_ruled_out = re.search(rb"[^\r]\n", separator) and head.count(b"\n") == head.count(b"\r\n") > 0
+    if is_ruled_out or (b"\n" in separator and separator in with_lf(head)):
         raise ValueError(f"{absent}, whose lines end in CR or CRLF; say `normalize_newlines=True`")
     if re.fullmatch(rb"(\\[nr])+", separator):
         raise ValueError(f"{absent}: it holds backslashes; for line ends in a shell, write $'\\n\\n'")

@@ -19,7 +19,7 @@ from .._basics.unicode import characters
 from .decoding import undecodable
 from .opening import AsFile
 from .options import Reading
-from .rows import NotRows, Row, bad_row, fields_present
+from .rows import Row, WrongKind, bad_row, fields_present
 
 # %% ../../nbs/internals/corpus/tables.ipynb #eeba3438
 @cache
@@ -39,7 +39,17 @@ class Header(NamedTuple):
     names: list[str]
     delimiter: str
     n_lines: int  # up to its end
-    n_filled_above: list[int]  # how many cells each row before it fills
+    widths_above: list[int]
+
+    @property
+    def width(self) -> int:
+        return 1 + sum(map(bool, self.names[1:])) if any(self.names) else 0
+
+    @property
+    def follows_data(self) -> bool:
+        if len(self.names) == 1:
+            return self.widths_above[-2:] == [1, 1]
+        return max(self.widths_above, default=0) >= max(self.width, 2)
 
 
 def _first_rows(head: bytes, delimiter: str) -> Iterator[Header]:
@@ -47,8 +57,9 @@ def _first_rows(head: bytes, delimiter: str) -> Iterator[Header]:
     above = list[int]()
     with suppress(_csv().Error):
         for cells in islice(reader, 20):
-            yield Header(cells, delimiter if len(cells) > 1 else _NO_DELIMITER, reader.line_num, above)
-            above = [*above, sum(map(bool, cells))]
+            row = Header(cells, delimiter if len(cells) > 1 else _NO_DELIMITER, reader.line_num, above)
+            yield row
+            above = [*above, row.width]
 
 
 def _columns(names: list[str], field: str) -> list[int]:
@@ -59,7 +70,11 @@ def _columns(names: list[str], field: str) -> list[int]:
 def header_with(head: bytes, field: str) -> Header | None:
     "The header of the table that starts with `head`, if it has a column called `field`."
     found = [row for mark in _DELIMITERS for row in _first_rows(head, mark) if _columns(row.names, field)]
-    return min(found, key=lambda row: (row.n_lines, -len(row.names)), default=None)
+    first = min(found, key=lambda row: (row.n_lines, -len(row.names)), default=None)
+    if first is None:
+        return None
+    alike = (row for row in found if row.delimiter == first.delimiter)
+    return next((row for row in alike if row.width > first.width and not row.follows_data), first)
 
 # %% ../../nbs/internals/corpus/tables.ipynb #5230d92b
 def likely_names(head: bytes) -> list[str]:
@@ -68,7 +83,7 @@ def likely_names(head: bytes) -> list[str]:
         widths = list(map(len, rows))
         width = max(widths, key=lambda width: (widths.count(width), width))
         n_agreeing = widths.count(width) if width > 1 else 0
-        return n_agreeing, max(rows, key=lambda row: len(row) == width and all(row))
+        return n_agreeing, max(rows, key=lambda row: len(row) == width and all(row[1:]))
 
     return max(map(best_under, _DELIMITERS), key=lambda found: found[0])[1]
 
@@ -77,16 +92,14 @@ def _checked_header(head: bytes, name: str, field: str) -> tuple[Header, int]:
     "The header, and which of its columns holds the text."
     header = header_with(head, field)
     if header is None:
-        raise NotRows(f"{name}: no field {field!r} {fields_present(likely_names(head))}")
+        raise WrongKind(f"{name}: no field {field!r} {fields_present(likely_names(head))}")
     column, *others = _columns(header.names, field)
     if others:
         raise ValueError(f"{name}: more than one field {field!r} {fields_present(header.names)}")
-    width = sum(map(bool, header.names))
-    above = header.n_filled_above
-    if above[-2:] == [1, 1] if width == 1 == len(header.names) else max(above, default=0) >= max(width, 2):
+    if header.follows_data:
         raise ValueError(
             f"{name}: line {header.n_lines} would be the header, but the rows above it look like data; "
-            "if they are, put a header above them, and if they are not, remove them"
+            f"remove them if they are titles, or name another column {fields_present(likely_names(head))}"
         )
     return header, column
 
@@ -115,7 +128,7 @@ def _refuse_fused(lines: list[Line], header: Header, name: str) -> None:
 
 
 def _cells(
-    lines: Iterator[Line], header: Header, name: str, may_be_unquoted: bool
+    lines: Iterator[Line], header: Header, name: str, may_be_unquoted: bool, padded: bool = False
 ) -> Iterator[tuple[int, list[str] | str]]:
     "The number of each row's first line, and its cells or else what is wrong with it."
     taken = list[Line]()
@@ -126,7 +139,6 @@ def _cells(
             taken.append(line)
             yield line[1].removeprefix("\ufeff" if len(taken) == 1 else "")
 
-    padded = len(header.names) > 1 and all(name.startswith(" ") for name in header.names[1:])
     while True:
         try:
             for cells in _csv().reader(
@@ -139,9 +151,14 @@ def _cells(
             return
         except _csv().Error as error:
             (number, line), *rest = taken
+            if header.delimiter != "\t" and '\\"' in taken[-1][1]:
+                raise ValueError(
+                    f'{name}, line {taken[-1][0]}: a quotation mark is written \\", and must be ""; '
+                    """in Spark, write the file with the option escape='"'"""
+                ) from None
             problem = f'a quoted cell is broken ({error}); inside one, " must be written ""'
             problem = (
-                problem.replace(_NO_DELIMITER, ",") if "NUL" not in problem else "the row holds a zero byte"
+                problem.replace(_NO_DELIMITER, ",") if "NUL" not in problem else "the row holds a NUL byte"
             )
             yield number, line.rstrip("\r\n").split("\t") if header.delimiter == "\t" else problem
             again += reversed(rest)
@@ -157,7 +174,8 @@ def table_rows(
     width = max(i for i, cell in enumerate(header.names, 1) if cell.strip())
     has_tabs = header.delimiter == "\t" or (len(header.names) == 1 and format == "tsv")
     lines = islice(_lines(stream, name), header.n_lines, None)
-    for number, cells in _cells(lines, header, name, has_tabs and reading.format != "csv"):
+    padded = column > 0 and all(cell.startswith(" ") for cell in header.names[1:])  # spaces after commas
+    for number, cells in _cells(lines, header, name, has_tabs and reading.format != "csv", padded):
         if isinstance(cells, str):
             problem = cells
         elif not any(map(str.strip, cells)) or (width > 1 and cells == header.names):

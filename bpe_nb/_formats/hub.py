@@ -10,6 +10,7 @@ import fnmatch
 import os
 import posixpath
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -48,7 +49,14 @@ def hub_name(source: str | os.PathLike[str]) -> Repository | None:
 
 # %% ../../nbs/internals/formats/hub.ipynb #fc450c2d
 _KINDS = (["tokenizer.json"], ["tokenizer.model"], [TEKKEN], ["vocab.json", "merges.txt"])
+_COMPANIONS = (*BESIDE, TEKKEN)
 _PATIENCE_SECONDS = 20
+
+
+def _cached(hub: Any, repository: Repository, file: str) -> Any:
+    "The path of the cached file as a `str`; a marker, if it is known not to exist; or None."
+    path = posixpath.join(repository.subfolder or "", file)
+    return hub.try_to_load_from_cache(repository.name, path, revision=repository.revision)
 
 
 def _from_hub(hub: Any, repository: Repository) -> Path:
@@ -65,7 +73,11 @@ def _from_hub(hub: Any, repository: Repository) -> Path:
         def __init__(self, *arguments: Any, **options: Any) -> None:
             super().__init__(*arguments, **options | {"disable": True})
 
-    beside = [*kind[1:], *BESIDE, TEKKEN, f"{TEMPLATES}/*.jinja"]
+    for file in _COMPANIONS:
+        if prefix + file not in held and _cached(hub, repository, file) is None:
+            with suppress(hub.utils.EntryNotFoundError):
+                hub.hf_hub_download(name, prefix + file, revision=revision)
+    beside = [*kind[1:], *_COMPANIONS, f"{TEMPLATES}/*.jinja"]
     for files in (beside, kind[:1]):
         patterns = [prefix + file for file in files]
         if any(fnmatch.filter(held, pattern) for pattern in patterns):
@@ -91,12 +103,6 @@ def _explained(name: str, error: BaseException) -> OSError:
     )
 
 # %% ../../nbs/internals/formats/hub.ipynb #767d5102
-def _cached(hub: Any, repository: Repository, file: str) -> Any:
-    "The path of the cached file as a `str`; a marker, if it is known not to exist; or None."
-    path = posixpath.join(repository.subfolder or "", file)
-    return hub.try_to_load_from_cache(repository.name, path, revision=repository.revision)
-
-
 def download(name: str, revision: str | None = None, subfolder: str | None = None) -> Path:
     "A local file from which the tokenizer of that repository can be loaded."
     hub = import_extra(
@@ -106,7 +112,8 @@ def download(name: str, revision: str | None = None, subfolder: str | None = Non
     cached = (_cached(hub, repository, kind[0]) for kind in _KINDS)
     found = next((Path(path) for path in cached if isinstance(path, str)), None)
     has_settings = _cached(hub, repository, CONFIG) is not None
-    if found and has_settings and re.fullmatch("[0-9a-f]{40}", revision or ""):
+    is_whole = all(_cached(hub, repository, file) is not None for file in _COMPANIONS)
+    if found and is_whole and re.fullmatch("[0-9a-f]{40}", revision or ""):
         return found
     try:
         return _from_hub(hub, repository)

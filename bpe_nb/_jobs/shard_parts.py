@@ -103,6 +103,7 @@ def _write_shard(job: ShardJob, name: str, shard: _Shard, disk: Background) -> E
     n_synced = 0
     with ExitStack() as on_failure:
         outputs = on_failure.enter_context(Outputs(tidy=False))
+        on_failure.callback(disk.wait)  # It may still have to sync these files.
         for result in shard:
             content = result.content
             for side, (ids, ends) in enumerate(

@@ -25,7 +25,8 @@ from .._basics.locks import clear_leftovers, locked
 from .._basics.running import Advance, Run
 from .._basics.threads import Background, ordered_map, resolve_workers
 from .._basics.writing import PathName, atomic_write
-from .._corpus.corpus import Corpus, parts_of, stored_size, with_sources
+from .._corpus.corpus import Corpus, parts_of, stored_size
+from .._corpus.sources import SHARD_FILES
 from .._formats.fingerprints import remembered_fingerprint, vocabulary_mark
 from .cluster import check_client, cluster_map, connected, workers_can_read
 from .framing import Framing, refuse_empty_side, refuse_unmarked
@@ -38,7 +39,6 @@ from bpe_nb._jobs.shard_folders import (
     MANIFEST,
     SHARD_NAME,
     UNFINISHED,
-    VALIDATION,
     VERSION,
     TokenFiles,
 )
@@ -46,25 +46,10 @@ from .shard_parts import Entries, write_part
 from .._text.documents import Documents, Log, RowCounts, logging_to_bar
 
 # %% ../../nbs/internals/jobs/shards.ipynb #bc0867d0
-_SHARD_INDEX = r"[0-9]{5,}-[0-9]{5,}\.idx"
-_OURS = "|".join([re.escape(MANIFEST), re.escape(INDEX), SHARD_NAME.pattern, _SHARD_INDEX])
-
-
-def _is_ours(name: str) -> bool:
-    return bool(re.fullmatch(_OURS, name))
-
-
-def _without_outputs(corpus: Corpus, folder: Path) -> Corpus:
-    outputs = {folder.resolve(), (folder / VALIDATION).resolve()}
-    paths = [Path(source.path or "") for source in corpus._sources]
-    ours = [_is_ours(path.name) and path.parent.resolve() in outputs for path in paths]
-    return with_sources(corpus, (source for source, is_ours in zip(corpus._sources, ours) if not is_ours))
-
-# %% ../../nbs/internals/jobs/shards.ipynb #e179b891
 def _prepare(job: ShardJob) -> None:
     unfinished = job.folder / UNFINISHED
     present = [name for folder in job.sides if folder.exists() for name in os.listdir(folder)]
-    if not unfinished.exists() and any(map(_is_ours, present)):
+    if not unfinished.exists() and any(re.fullmatch(SHARD_FILES, name) for name in present):
         raise job.refusal("no manifest and no record of an unfinished run")
     unfinished.mkdir(exist_ok=True)
     for receipt in unfinished.glob("*.json"):
@@ -74,7 +59,7 @@ def _prepare(job: ShardJob) -> None:
         path.unlink(missing_ok=True)
     for folder in job.sides:
         folder.mkdir(exist_ok=True)
-        clear_leftovers(folder, _OURS)
+        clear_leftovers(folder, SHARD_FILES)
 
 # %% ../../nbs/internals/jobs/shards.ipynb #2a6e6003
 _WORKERS_FOR_A_PART = 4
@@ -122,7 +107,7 @@ def _remove_strays(job: ShardJob, folder: Path, entries: list[Json]) -> None:
                 raise job.refusal("more text than the inputs now give")
             (folder / name).with_suffix(".idx").unlink(missing_ok=True)
             (folder / name).unlink()
-    clear_leftovers(folder, _OURS)
+    clear_leftovers(folder, SHARD_FILES)
 
 # %% ../../nbs/internals/jobs/shards.ipynb #90e6d1a1
 def _write_index_and_manifest(job: ShardJob, side: int, entries: list[Json]) -> None:
@@ -207,7 +192,6 @@ def encode_files(
     if layout == "llmc":
         refuse_unmarked(framing, folder)
     check_client(run)
-    corpora = [_without_outputs(corpus, job.folder) for corpus in corpora]
     documents = Documents.joined(corpora)
     os.makedirs(folder, exist_ok=True)
     with locked(job.folder / ".lock") as is_ours:

@@ -7,6 +7,7 @@ __all__ = ['id_format', 'encode_file', 'decode_file']
 
 # %% ../../nbs/internals/jobs/token_files.ipynb #cb38c610
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -51,12 +52,24 @@ def _validation_path(out: PathName) -> Path:
     return Path(out).with_suffix(".validation" + Path(out).suffix)
 
 
-def _old_companions(out: PathName) -> list[Path]:
-    if is_stream(out) or not os.path.exists(out):
+def _holds_ids(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix.lower() != ".txt" or bool(re.fullmatch(rb"[0-9 \n]*", file.read(4096)))
+
+
+def _stale_companions(out: PathName, written: list[PathName]) -> list[Path]:
+    if is_stream(out):
         return []
-    files = [Path(out), _validation_path(out)]
-    indexes = [file.with_suffix(".idx") for file in files if file.suffix.lower() == ".bin"]
-    return [*filter(Path.is_file, files[1:]), *filter(is_index, indexes)]
+    validation = _validation_path(out)
+    indexes = [file.with_suffix(".idx") for file in (Path(out), validation) if file.suffix.lower() == ".bin"]
+    stale = [path for path in indexes if path not in written and is_index(path)]
+    if validation in written or not _holds_ids(validation):
+        return stale
+    if not os.path.exists(out):
+        raise ValueError(f"{validation} would pass for the validation side of {out}; remove it or rename it")
+    return [validation, *stale]
 
 # %% ../../nbs/internals/jobs/token_files.ipynb #1e0443d4
 def encode_file(
@@ -70,7 +83,7 @@ def encode_file(
         refuse_unmarked(framing, out)
     sides = [out, _validation_path(out)] if framing.hold_out else [out]
     written = [*sides, *(Path(side).with_suffix(".idx") for side in sides if form == "megatron")]
-    stale = [path for path in _old_companions(out) if path not in written]
+    stale = _stale_companions(out, written)
     check_outputs([*written, *stale], [path for corpus in corpora for path in files_of(corpus)])
     documents = Documents.joined(corpora)
     with Outputs() as outputs:
@@ -98,7 +111,8 @@ def _id_sources(
         folder = next(filter(os.path.isdir, paths), None)
         if folder:
             raise ValueError(f"{folder}: a folder of shards must be decoded by itself, and not in a list")
-        return find_sources(paths), None if dtype is None else checked_type(dtype), []
+        sources = [source for each in paths for source in find_sources(each)] or find_sources(paths)
+        return sources, None if dtype is None else checked_type(dtype), []
     files = TokenFiles(path)
     if not can_decode(model, files._manifest):
         raise ValueError(f"{path} was encoded with another model; decode it with the one that made it")

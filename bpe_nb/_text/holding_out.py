@@ -10,11 +10,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from hashlib import blake2b
+from itertools import pairwise
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from .blocks import Block
 from .documents import Documents, PieceStream
-from .ranges import Breaks, Cutting
+from .ranges import BREAKS, Breaks, Cutting
 from .sampling import salt_of
 
 # %% ../../nbs/internals/text/holding_out.ipynb #de873eba
@@ -54,23 +56,32 @@ def exact_tenth(documents: Iterable[bytes]) -> tuple[list[bytes], list[bytes]]:
     return by_ticket[n_held_out:], by_ticket[:n_held_out]
 
 # %% ../../nbs/internals/text/holding_out.ipynb #a368d961
-def passages_of(document: bytes, least: int, breaks: Breaks) -> Iterator[bytes]:
-    most = 32 * least
-    start = 0
-    while len(document) > most and start + least < len(document):
-        stop = breaks.first(document, start + least, start + most)
-        yield document[start:stop]
-        start = stop
-    if start < len(document):
-        yield document[start:]
+def passages_of(text: bytes, size: int, breaks: Breaks, level: int = 0) -> Iterator[bytes]:
+    if level and (len(text) <= 8 * size or level == len(BREAKS)):
+        yield text
+        return
+    kind, place_of = BREAKS[level]
+    cuts = [0]
+    previous = 0
+    for place in map(place_of, kind.finditer(text)):
+        is_drawn = crc32(text[max(place - 64, 0) : place]) * size < (place - previous) << 32
+        if is_drawn and breaks.allows(text, place):
+            cuts.append(place)
+        previous = place
+    for start, stop in pairwise([*cuts, len(text)]):
+        yield from passages_of(text[start:stop], size, breaks, level + 1)
 
-
-def in_passages(documents: Documents, breaks: Breaks, least: int | None = None) -> Documents:
+# %% ../../nbs/internals/text/holding_out.ipynb #9cbb66a7
+def in_passages(documents: Documents, breaks: Breaks, size: int | None = None) -> Documents:
     "The same passages for every job, whatever cuts it asks for."
 
     def cut_up(block: Block) -> Block:
-        size = least or len(block.data) // 256 + 2
-        passages = [each for text, _, _ in block.documents() for each in passages_of(text, size, breaks)]
+        is_whole = len(block.ends) and not block.continues
+        about = size or (len(block.data) // 256 + 2 if is_whole else 4096)
+        passages = list[bytes]()
+        for text, is_ended, continues in block.documents():
+            is_short = is_ended and not continues and len(text) <= 32 * about
+            passages += filter(None, [text] if is_short else passages_of(text, about, breaks))
         return Block.of(passages)._replace(files=block.files[:1])
 
     def stream(cutting: Cutting, *given: Any) -> PieceStream:
@@ -79,11 +90,11 @@ def in_passages(documents: Documents, breaks: Breaks, least: int | None = None) 
     return replace(documents, stream=stream).with_each_block(cut_up)
 
 # %% ../../nbs/internals/text/holding_out.ipynb #bfee9a44
-def tenth_held_out(documents: Documents, breaks: Breaks, least: int) -> list[Documents]:
+def tenth_held_out(documents: Documents, breaks: Breaks, size: int) -> list[Documents]:
     "About nine passages in ten to train on, and the others to measure on."
 
     def side_of(side: int, block: Block) -> Block:
         return HoldOut(0.1, seed=0).sides(block)[side]
 
-    passages = in_passages(documents, breaks, least)
+    passages = in_passages(documents, breaks, size)
     return [passages.with_each_block(partial(side_of, side)) for side in (0, 1)]

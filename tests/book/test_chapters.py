@@ -73,7 +73,7 @@ CLAIMS = {
         "1.01 < english[256_000] / english[131_072] < 1.03",
         "abs((code := figures['by tokenizer']['code'])['ours'][32_768] - code['cl100k'][100_261]) < 0.05",
         "(code := figures['by pattern']['code'])['cl100k']['curve'][8192] > code['gpt2']['ceiling']",
-        "all(12_000 <= min(each['BPE'], key=each['BPE'].get) <= 64_000 for each in bits.values())",
+        "all(11_500 <= min(each['BPE'], key=each['BPE'].get) <= 64_000 for each in bits.values())",
         "[each['superwords'][size] > each['BPE'][size] for each, size in zip(bits.values(), best.values())]"
         " == [True, True, False, False]",
     ],

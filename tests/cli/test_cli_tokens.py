@@ -43,7 +43,7 @@ def test_tokens_counts_a_source_tree(scratch, command):
     }
     assert err.splitlines() == [
         *(f"bpe-nb: note: passing over src/{name}, which is not text" for name in sorted(binary)),
-        *(f"bpe-nb: note: counting all of src/{name}, which has no field 'text'" for name in list(plain)[2:]),
+        *(f"bpe-nb: note: counting all of src/{name} as plain text" for name in list(plain)[2:]),
     ]
 
 

@@ -101,7 +101,7 @@ def test_a_bom_names_the_encoding_whatever_else_is_said(encoding):
 
 
 @pytest.mark.parametrize("encoding", MARKED[1:])
-@pytest.mark.parametrize("text", ["a", "plain English\r\n", "привет мир", "中文很难 é", ROWS])
+@pytest.mark.parametrize("text", ["ab", "plain English\r\n", "привет, мир", "中文很难 é", ROWS])
 def test_wide_text_without_a_bom_is_refused(encoding, text):
     with pytest.raises(ValueError, match=r"a\.txt.* `encoding=.*'keep'"):
         read("a.txt", text.encode(encoding))
@@ -247,7 +247,7 @@ def test_a_missing_extra_is_named(monkeypatch):
 def test_an_archive_of_files_is_not_read_as_text(kind):
     Path("folder").mkdir()
     Path("folder/a.txt").write_text("low")
-    with pytest.raises(ValueError, match="holds zero bytes"):
+    with pytest.raises(ValueError, match="unpack an archive"):
         list(Corpus(shutil.make_archive("files", kind, "folder"), errors="replace"))
 
 

@@ -60,7 +60,9 @@ def fuzz(path, original, use, repair=bytes):
         try:
             use(rng)
         except ValueError as error:
-            assert type(error).__name__ in ("ValueError", "NotText", "NotRows") and "\n" not in str(error), (
+            assert type(error).__name__ in ("ValueError", "NotText", "WrongKind") and "\n" not in str(
+                error
+            ), (
                 number,
                 error,
             )

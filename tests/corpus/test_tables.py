@@ -81,6 +81,9 @@ def test_a_table_as_spreadsheets_save_it(delimiter, quoting, encoding, above):
         ("Text,text\nno,yes\n", ["yes"]),
         ("id,text\n1," + "a" * 300_000, ["a" * 300_000]),
         ("id,text\n", []),
+        ("Type:,Text,\n,,\nid,text,n\n1,low,1\n", ["low"]),
+        (",text,type\n0,low,text\n", ["low"]),
+        ("text, label\n    return x,1\n", ["    return x"]),
         ("Reviews\ntext\nlow\n", ["low"]),
         ("Reviews\nof May\n\ntext\nlow\n", ["low"]),
     ],
@@ -237,7 +240,7 @@ def test_the_splits_of_a_data_set_are_never_read_as_one(training, other, split):
     tokenizer = bpe_nb.train("", 256)
     for job in (bpe_nb.count_files, lambda paths: tokenizer.encode_files(paths, "ids")):
         for paths in ("data", "data/**/*.*"):
-            with pytest.raises(ValueError, match=f"holds the splits {', '.join(sorted([split, 'train']))},"):
+            with pytest.raises(ValueError, match=f"holds the splits train and {split},"):
                 job(paths)
     assert not Path("ids").exists()
     assert list(Corpus("data", exclude=f"*{split}*")) == [b"low"]
@@ -247,6 +250,38 @@ def test_the_splits_of_a_data_set_are_never_read_as_one(training, other, split):
 def test_names_that_only_look_like_splits():
     folder({"train.py": b"a", "test.py": b"b", "train/training.txt": b"c", "train/latest.txt": b"d"})
     assert len(list(Corpus("data"))) == 4
+    folder({"books/the-girl-on-the-train.txt": b"a", "books/the-turing-test.txt": b"b"})
+    assert len(list(Corpus("data/books"))) == 2
+    names = ["requirements-train.txt", "requirements-dev.txt", "a.py", "b.py", "c.wat"]
+    folder({f"code/{name}": b"a" for name in names})
+    assert len(list(Corpus("data/code"))) == 5
+
+
+@pytest.mark.parametrize("name", ["a.ipynb", "a.js.map"])
+def test_one_line_of_json_in_a_source_tree_is_text(name):
+    assert read(name, '{"version": 3}\n') == [b'{"version": 3}\n']
+    with pytest.raises(ValueError, match="starts like JSON"):
+        read(name, '{"text": "low"}\r\n{"text": "new"}')
+
+
+def test_the_header_that_pandas_writes_has_no_name_for_the_index():
+    with pytest.raises(ValueError, match=r"look like data.*'', 'sender', 'type', 'message'"):
+        read("a.csv", ",sender,type,message\n0,Ann,text,hello\n1,Bob,image,a cat\n")
+    with pytest.raises(ValueError, match=r"no field 'text' .fields present: '', 'title', 'content'"):
+        read("a.csv", ",title,content\n0,A,hello\n1,B,bye\n")
+
+
+def test_quotes_escaped_as_spark_does_are_never_skipped_into_fragments():
+    with pytest.raises(ValueError, match=r'a.csv, line 3: .* is written \\"'):
+        read(
+            "a.csv", 'id,text\n0,"One\nHe said \\"hi\\"\nwell, fine\nlast, line"\n1,ok\n', skip_bad_rows=True
+        )
+
+
+def test_an_encoding_applies_to_a_column_of_bytes_and_not_to_one_of_strings():
+    for value in ("café", "café".encode("latin-1")):
+        pyarrow.parquet.write_table(pyarrow.table({"text": [value]}), "a.parquet")
+        assert list(Corpus("a.parquet", encoding="latin-1")) == ["café".encode()]
 
 
 def test_a_file_that_two_paths_lead_to_is_read_once():
@@ -336,10 +371,10 @@ def saved(array):
 STRAYS = {
     "logo.png": PNG,
     "logo.txt": PNG,
-    "photo": b"\xff\xd8\xff\xe0\0\x10JFIF",
+    "photo": b"\xff\xd8\xff\xe0\0\x10JFIF\0\1",
     "ids.npy": saved(np.arange(9)),
     "ids.bin": np.arange(300, dtype="<u2").tobytes(),
-    "other.dat": bytes(range(256)),
+    "other.dat": bytes(range(256)) * 2,
     "config.json": json.dumps({"width": 7, "depth": 2}, indent=2).encode(),
     "package.json": b'{"name": "low"}\n',
 }
@@ -351,7 +386,7 @@ def test_a_stray_file_is_named_and_the_advice_passes_over_it(command, name, erro
     line = f"count data -o a.counts --errors {errors}"
     folder({"a.txt": b"low", name: STRAYS[name], "z.json": b'{"text": "new"}'})
     assert re.search(
-        f"{re.escape(name)} (holds zero bytes|is one JSON object).* --exclude", command(line, status=1)[1]
+        f"{re.escape(name)} (is not text|is one JSON object).* --exclude", command(line, status=1)[1]
     )
     assert command(f"{line} --exclude {name}")[1].startswith("wrote")
     assert dict(bpe_nb.load_counts("a.counts")) == {b"low": 1, b"new": 1}

@@ -23,12 +23,19 @@ pytestmark = [pytest.mark.usefixtures("small_files"), pytest.mark.filterwarnings
     "data, separator, cause",
     [
         (b"a\r\n\r\nb", "\n\n", "CRLF; say --normalize-newlines"),
+        (b"a line\r\n" * 10_000 + b"\r\nb", "\n\n", "CRLF; say --normalize-newlines"),
         (b"a\n\nb", r"\n\n", r"backslash.*\$'"),
     ],
+    ids=["CRLF", "CRLF in a long document", "backslashes"],
 )
 def test_a_slip_in_the_separator_is_an_error(command, data, separator, cause):
     message = command(f"encode m.json --separator '{separator}'", data, status=1)[1]
     assert re.search(f"separator does not occur.*{cause}", message) and message.count("\n") == 1
+
+
+def test_a_separator_that_normalizing_would_destroy_is_refused():
+    with pytest.raises(ValueError, match="no CR is left"):
+        Corpus("a.txt", separator="\r\n\r\n", normalize_newlines=True)
 
 
 def test_an_option_that_serves_one_file_of_several_draws_no_message():

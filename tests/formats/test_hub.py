@@ -59,6 +59,8 @@ def hub_serving(folder, requests, failing=None):
             content = path.read_bytes() if path.is_file() else b""
             self.send_response(403 if path.name == failing else 200 if content else 404)
             self.send_header("X-Repo-Commit", "0" * 40)
+            if not path.exists():
+                self.send_header("X-Error-Code", "EntryNotFound")
             self.send_header("ETag", sha1(content).hexdigest())
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
@@ -98,6 +100,7 @@ def hub_serving(folder, requests, failing=None):
 def test_downloads_then_the_cache_when_the_hub_is_gone(tmp_path):
     bpe_nb.load(TRAINED).export(tmp_path / "new", "huggingface")
     bpe_nb.load(TRAINED).export(tmp_path / "old", "gpt2")
+    (tmp_path / "old" / "tokenizer_config.json").unlink()
     (tmp_path / "bare").mkdir()
     bpe_nb.load(TRAINED).export(tmp_path / "nested" / "inner", "huggingface")
     with hub_serving(tmp_path, requests := []) as server:
@@ -166,6 +169,21 @@ def test_settings_that_a_fault_kept_from_us_are_never_left_out(tmp_path, file):
 )
 def test_a_revision_and_a_subfolder_are_told_apart(source, revision, subfolder):
     assert hub.hub_name(source) == ("me/model", revision, subfolder)
+
+
+def test_a_pinned_commit_that_another_program_fetched_in_part_is_completed(tmp_path):
+    bpe_nb.load(TRAINED).export(tmp_path / "chat", "huggingface")
+    (tmp_path / "chat" / "chat_template.jinja").write_text("usual")
+    code = f"""
+import bpe_nb, huggingface_hub
+for file in ("tokenizer.json", "tokenizer_config.json"):
+    huggingface_hub.hf_hub_download("me/chat", file)
+print(bpe_nb.load("me/chat@{"0" * 40}") == bpe_nb.load("chat"))
+"""
+    with hub_serving(tmp_path, []) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        assert load_from(server.server_port, tmp_path, code=code) == ["True"]
+        server.shutdown()
 
 
 def test_a_hub_that_never_answers(tmp_path):

@@ -195,7 +195,9 @@ def test_each_worker_gets_an_even_share():
         time.sleep(0.02)
         return get_worker().address
 
-    with Client(n_workers=8, threads_per_worker=1, processes=False, set_as_default=False, **LOOPBACK) as many:
+    with Client(
+        n_workers=8, threads_per_worker=1, processes=False, protocol="tcp", set_as_default=False, **LOOPBACK
+    ) as many:
         shares = Counter(cluster.cluster_map(many, address, bytes(2_000_000), range(64)))
     assert len(shares) == 8 and min(shares.values()) >= 4
 

@@ -45,12 +45,22 @@ def test_no_companion_of_an_older_output_stays(options):
 
 
 def test_files_that_only_have_such_names_stay():
-    Path("ids.validation.bin").write_text("made by hand, before any ids.bin")
-    TOKENIZER.encode_file(OLD, "ids.bin")
-    assert Path("ids.validation.bin").exists()
-    Path("ids.idx").write_text("another program's index")
+    Path("ids.validation.txt").write_text("Some prose.")
+    Path("ids.idx").write_text("Another program's index.")
+    for _ in range(2):
+        TOKENIZER.encode_file(OLD, "ids.txt")
+        TOKENIZER.encode_file(OLD, "ids.bin")
+    assert sorted(content()) == ["ids.bin", "ids.idx", "ids.txt", "ids.validation.txt"]
+
+
+def test_companions_whose_output_is_gone_are_not_left_beside_a_new_one():
+    TOKENIZER.encode_file(OLD, "ids.bin", **FOUR_FILES)
+    Path("ids.bin").unlink()
+    with pytest.raises(ValueError, match="would pass for the validation side"):
+        TOKENIZER.encode_file(NEW, "ids.bin")
+    Path("ids.validation.bin").unlink()
     TOKENIZER.encode_file(NEW, "ids.bin")
-    assert Path("ids.idx").exists()
+    assert content() == alone(NEW)
 
 
 @pytest.mark.parametrize("call", ["fsync", "replace"])

@@ -13,7 +13,8 @@ from places import DATA
 
 import bpe_nb
 from bpe_nb import TokenFiles
-from bpe_nb._jobs import megatron, shards
+from bpe_nb._corpus.sources import is_shard_file
+from bpe_nb._jobs import megatron
 
 rng = random.Random(0)
 PIECES = ["low", " lower", "\n", "  ", "é", "😀", "'s"]
@@ -152,7 +153,7 @@ def test_a_folder_keeps_its_layout_and_its_indexes():
     os.truncate("tokens/00000-00000.idx", 50)
     with pytest.raises(ValueError, match="missing, truncated or damaged"):
         TokenFiles("tokens")
-    assert shards._is_ours("00000-00000.idx")
+    assert is_shard_file("tokens/00000-00000.idx")
 
 
 @each_layout

@@ -258,6 +258,25 @@ def test_a_finished_folder_inside_the_corpus_is_left_as_it_is(tokenizer):
             tokenizer.decode_file("data/tokens", f"data/tokens/{name}")
 
 
+@pytest.mark.parametrize("out", ["data/tokens", "data"])
+def test_shards_inside_the_corpus_do_not_change_how_it_is_read(tokenizer, out):
+    Path("data/README.md").write_text("About these rows.")
+    options = {"shard_bytes": 500, "validation": 0.3}
+    expected = tokenizer.encode_files("data", "clean", **options)
+    Path("data/3.jsonl").write_text("{}")
+    with pytest.raises(ValueError, match="no field 'text'"):
+        tokenizer.encode_files("data", out, **options)
+    Path("data/3.jsonl").unlink()
+    for _ in range(2):
+        assert [*map(list, tokenizer.encode_files("data", out, **options))] == [*map(list, expected)]
+    assert list(Corpus("data")) == [text.encode() for text in DOCUMENTS]
+
+
+def test_a_file_of_ids_that_is_named_twice_is_decoded_twice(tokenizer):
+    Path("ids.txt").write_text("104 105")
+    assert tokenizer.decode_file(["ids.txt", "ids.txt"], "out") == 4
+
+
 def test_other_files_in_the_folder_are_never_overwritten(tokenizer):
     for name in ("manifest.json", "00000-00000.bin"):
         Path(folder := name[:3]).mkdir()

@@ -93,7 +93,7 @@ def test_other_settings_are_refused():
         count_files("a.counts", special_tokens=["<p>"])
     with pytest.raises(ValueError, match="a sample can be drawn only from text"):
         count_files("a.counts", special_tokens=["<s>"], sample_bytes=5)
-    with pytest.raises(ValueError, match="counts holds zero bytes, so it is not text"):
+    with pytest.raises(ValueError, match="counts is not text"):
         list(Corpus("a.counts"))
 
 
