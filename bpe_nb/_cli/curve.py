@@ -154,6 +154,16 @@ def _rereadable(corpus: Any, run: "Run", stack: ExitStack) -> Any:
         raise empty_text(text)
     return text
 
+# %% ../../nbs/internals/cli/curve.ipynb #592760a6
+def _counted_for(options: dict[str, Any], sources: dict[Any, Any], run: "Run") -> dict[Any, Any]:
+    from bpe_nb._corpus.named import for_each
+    from bpe_nb._jobs.counting import count, splitter_for
+
+    if "superwords_from" in options or options["pattern"] is None:
+        return sources
+    splitter = splitter_for(list(sources.values()), options["pattern"], options["special_tokens"])
+    return for_each(sources, lambda source: count(source, splitter, run))
+
 # %% ../../nbs/internals/cli/curve.ipynb #10baa5b2
 def _measured(
     tokenizers: "dict[str, Tokenizer]", texts: list[dict[Any, Any]], shares: dict[str, Any], run: "Run"
@@ -311,14 +321,19 @@ def curve(
             texts = [{name: copy(corpus) for name, corpus in sources.items()} for sources in texts]
         if runs and not held_out:
             texts = _with_a_tenth_held_out(texts[0], making.get("special_tokens", ()))
-        trained = {}
-        training = texts[0].get(None, texts[0])
+        trained: dict[str, Tokenizer] = {}
+        first_training = (
+            _counted_for(next(iter(runs.values())), texts[0], Run(**running)) if runs else texts[0]
+        )
         for name, run in runs.items():
+            sources = texts[0] if trained else first_training
+            training = sources.get(None, sources)
             own_seed = seed if "superwords_from" in run else None
             trained[name] = train(training, **run, weights=shares or None, seed=own_seed, **running)
             if saved and len(trained) == 1:
                 trained[name].save(saved)
-        results = _measured(trained | loaded, texts, shares, Run(**running))._replace(trained=list(trained))
+        results = _measured(trained | loaded, [first_training, *texts[1:]], shares, Run(**running))
+        results = results._replace(trained=list(trained))
         landmarks = _landmarks(texts, running) if "landmarks" in drawing else None
     draw(results, shapes_of(shape), drawing, landmarks, output)
     if csv is not None:

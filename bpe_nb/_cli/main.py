@@ -6,6 +6,7 @@
 __all__ = ['COMMANDS', 'cli', 'say', 'cause_of', 'main']
 
 # %% ../../nbs/internals/cli/main.ipynb #15b7d7fd
+import gc
 import logging
 import os
 import re
@@ -154,6 +155,8 @@ def _as_a_command() -> Iterator[None]:
         sys.unraisablehook = _signal_again
         undo.callback(logging.disable, logging.root.manager.disable)
         logging.disable(logging.ERROR)
+        undo.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(100_000)  # A vocabulary is many small objects, and they form no cycles.
         undo.enter_context(warnings.catch_warnings())
         warnings.showwarning = lambda message, *_, **__: say("warning", message)
         yield

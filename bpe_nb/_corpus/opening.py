@@ -46,6 +46,20 @@ class StoredFile:
         return n_bytes
 
     def stream(self) -> Generator[bytes, None, None]:
+        return self._from_disk() if self.source.size else self._from_pipe()
+
+    def _from_disk(self) -> Generator[bytes, None, None]:
+        with open(str(self.source.path), "rb", buffering=0) as file:
+            while n_left := self.stamp[0] - self.n_read:
+                data = file.read(min(n_left, BLOCK_BYTES))
+                self.refuse_change()
+                if not data:
+                    return
+                self.n_read += len(data)
+                yield data
+
+    def _from_pipe(self) -> Generator[bytes, None, None]:
+        "Also for a file that gives its size as 0, as those in /proc do."
         path = self.source.path
         if path is None and sys.stdin is None:
             raise OSError("standard input is closed; name a file to read")

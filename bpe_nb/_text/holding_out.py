@@ -12,11 +12,14 @@ from functools import partial
 from hashlib import blake2b
 from itertools import pairwise
 from typing import Any, NamedTuple
-from zlib import crc32
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from .blocks import Block
 from .documents import Documents, PieceStream
-from .ranges import BREAKS, Breaks, Cutting
+from .ranges import BLOCK_BYTES, BREAKS, Breaks, Cutting
 from .sampling import salt_of
 
 # %% ../../nbs/internals/text/holding_out.ipynb #de873eba
@@ -56,19 +59,24 @@ def exact_tenth(documents: Iterable[bytes]) -> tuple[list[bytes], list[bytes]]:
     return by_ticket[n_held_out:], by_ticket[:n_held_out]
 
 # %% ../../nbs/internals/text/holding_out.ipynb #a368d961
+def _draws(text: bytes, places: NDArray[np.int64]) -> NDArray[np.float64]:
+    "For each place, a number from 0 to 1 that depends only on the 64 bytes before it."
+    before = sliding_window_view(np.frombuffer(bytes(64) + text, np.uint8), 64)[places].view("<u8")
+    hashes = np.zeros(len(places), np.uint64)
+    for eight_bytes in before.T:
+        hashes = (hashes ^ hashes >> np.uint64(32) ^ eight_bytes) * np.uint64(0x9E3779B97F4A7C15)
+    return hashes / 2.0**64
+
+
 def passages_of(text: bytes, size: int, breaks: Breaks, level: int = 0) -> Iterator[bytes]:
     if level and (len(text) <= 8 * size or level == len(BREAKS)):
         yield text
         return
     kind, place_of = BREAKS[level]
-    cuts = [0]
-    previous = 0
-    for place in map(place_of, kind.finditer(text)):
-        is_drawn = crc32(text[max(place - 64, 0) : place]) * size < (place - previous) << 32
-        if is_drawn and breaks.allows(text, place):
-            cuts.append(place)
-        previous = place
-    for start, stop in pairwise([*cuts, len(text)]):
+    places = np.fromiter(map(place_of, kind.finditer(text)), np.int64)
+    is_drawn = _draws(text, places) * size < np.diff(places, prepend=0)
+    cuts = [place for place in places[is_drawn].tolist() if breaks.allows(text, place)]
+    for start, stop in pairwise([0, *cuts, len(text)]):
         yield from passages_of(text[start:stop], size, breaks, level + 1)
 
 # %% ../../nbs/internals/text/holding_out.ipynb #9cbb66a7
@@ -76,8 +84,7 @@ def in_passages(documents: Documents, breaks: Breaks, size: int | None = None) -
     "The same passages for every job, whatever cuts it asks for."
 
     def cut_up(block: Block) -> Block:
-        is_whole = len(block.ends) and not block.continues
-        about = size or (len(block.data) // 256 + 2 if is_whole else 4096)
+        about = size or (4096 if block.continues else min(len(block.data) // 256 + 2, 4096))
         passages = list[bytes]()
         for text, is_ended, continues in block.documents():
             is_short = is_ended and not continues and len(text) <= 32 * about
@@ -85,7 +92,7 @@ def in_passages(documents: Documents, breaks: Breaks, size: int | None = None) -
         return Block.of(passages)._replace(files=block.files[:1])
 
     def stream(cutting: Cutting, *given: Any) -> PieceStream:
-        return documents.stream(Cutting(breaks), *given)
+        return documents.stream(Cutting(breaks, 4 * BLOCK_BYTES), *given)
 
     return replace(documents, stream=stream).with_each_block(cut_up)
 
