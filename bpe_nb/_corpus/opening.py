@@ -50,11 +50,13 @@ class StoredFile:
 
     def _from_disk(self) -> Generator[bytes, None, None]:
         with open(str(self.source.path), "rb", buffering=0) as file:
-            while n_left := self.stamp[0] - self.n_read:
+            n_left = self.stamp[0]
+            while n_left:
                 data = file.read(min(n_left, BLOCK_BYTES))
                 self.refuse_change()
                 if not data:
                     return
+                n_left -= len(data)
                 self.n_read += len(data)
                 yield data
 
