@@ -107,7 +107,7 @@ def _loaded(making: dict[str, Any], engine: str) -> "dict[str, Tokenizer]":
     return {name: load_tokenizer(source, loading, engine) for name, source in named}
 
 # %% ../../nbs/internals/cli/curve.ipynb #53f02e1a
-_MOST_BYTES_TO_GO_BY = 4_000_000
+_MOST_BYTES_TO_GO_BY = 32_000_000
 
 
 def _has_text(text: "Documents") -> bool:

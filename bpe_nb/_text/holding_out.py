@@ -59,7 +59,7 @@ def exact_tenth(documents: Iterable[bytes]) -> tuple[list[bytes], list[bytes]]:
     return by_ticket[n_held_out:], by_ticket[:n_held_out]
 
 # %% ../../nbs/internals/text/holding_out.ipynb #a368d961
-def _draws(text: bytes, places: NDArray[np.int64]) -> NDArray[np.float64]:
+def _draws(text: bytes, places: NDArray[np.intp]) -> NDArray[np.float64]:
     "For each place, a number from 0 to 1 that depends only on the 64 bytes before it."
     before = sliding_window_view(np.frombuffer(bytes(64) + text, np.uint8), 64)[places].view("<u8")
     hashes = np.zeros(len(places), np.uint64)
@@ -72,8 +72,7 @@ def passages_of(text: bytes, size: int, breaks: Breaks, level: int = 0) -> Itera
     if level and (len(text) <= 8 * size or level == len(BREAKS)):
         yield text
         return
-    kind, place_of = BREAKS[level]
-    places = np.fromiter(map(place_of, kind.finditer(text)), np.int64)
+    places = BREAKS[level](text)
     is_drawn = _draws(text, places) * size < np.diff(places, prepend=0)
     cuts = [place for place in places[is_drawn].tolist() if breaks.allows(text, place)]
     for start, stop in pairwise([0, *cuts, len(text)]):

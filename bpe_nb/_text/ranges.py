@@ -7,11 +7,13 @@ __all__ = ['BLOCK_BYTES', 'BREAKS', 'Finder', 'Content', 'Streamed', 'Breaks', '
            'Range', 'ranges']
 
 # %% ../../nbs/internals/text/ranges.ipynb #6999ca8f
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .._basics.limits import MAX_WORD_BYTES
 from .patterns import PATTERNS
@@ -67,12 +69,30 @@ class Streamed:
 BLOCK_BYTES = 1 << 20
 
 # %% ../../nbs/internals/text/ranges.ipynb #95c9828c
-BREAKS = [
-    (re.compile(rb"\n\r?\n(?![\r\n])"), re.Match.end),
-    (re.compile(rb"\n"), re.Match.end),
-    (re.compile(rb" "), re.Match.start),
-    (re.compile(rb"[^\x80-\xbf]"), re.Match.start),
-]
+def _after_blank_lines(text: bytes) -> NDArray[np.intp]:
+    "Where each run of blank lines ends."
+    places = _after_lines(text)
+    padded = np.frombuffer(b"  " + text + b" ", np.uint8)
+    third_last, second_last, following = padded[places - 1], padded[places], padded[places + 2]
+    is_blank = (second_last == _LF) | (second_last == _CR) & (third_last == _LF)
+    is_last = (following != _LF) & (following != _CR)
+    return np.compress(is_blank & is_last, places)
+
+
+def _after_lines(text: bytes) -> NDArray[np.intp]:
+    return np.flatnonzero(np.frombuffer(text, np.uint8) == _LF) + 1
+
+
+def _before_spaces(text: bytes) -> NDArray[np.intp]:
+    return np.flatnonzero(np.frombuffer(text, np.uint8) == _SPACE)
+
+
+def _before_characters(text: bytes) -> NDArray[np.intp]:
+    return np.flatnonzero(np.frombuffer(text, np.uint8) >> 6 != 0b10)
+
+
+_LF, _CR, _SPACE = b"\n\r "
+BREAKS = [_after_blank_lines, _after_lines, _before_spaces, _before_characters]
 
 
 @dataclass(frozen=True)
@@ -88,10 +108,10 @@ class Breaks:
 
     def first(self, data: bytes, start: int, stop: int) -> int:
         "The first of the best breaks from `start` to `stop`; or `stop`, if there is none."
-        for kind, place_of in BREAKS:
-            for found in kind.finditer(data, start, stop):
-                if self.allows(data, place_of(found)):
-                    return place_of(found)
+        for find in BREAKS:
+            for place in (start + find(data[start:stop])).tolist():
+                if self.allows(data, place):
+                    return int(place)
         return stop
 
     def last_cut(self, data: bytes, first: int) -> int:

@@ -1,6 +1,7 @@
 """Copies of a text land on one side, wherever they stand."""
 
 import random
+import re
 
 import pytest
 from hypothesis import given
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from bpe_nb._text.documents import Documents
 from bpe_nb._text.holding_out import passages_of, tenth_held_out
-from bpe_nb._text.ranges import Breaks
+from bpe_nb._text.ranges import BREAKS, Breaks
 
 
 def sides_of(texts, size):
@@ -35,3 +36,11 @@ def test_a_long_stretch_that_one_document_repeats_is_on_one_side_but_for_its_edg
     sides = sides_of([b"A title" + joint + stretch + joint + b"Again" + joint + stretch], 1000)
     training, held_out = ({*b"".join(side).split()} for side in sides)
     assert 400 < len(held_out) < 800 and len(training & held_out) < 0.05 * len(held_out)
+
+
+@given(st.text("a \n\r猫", max_size=40))
+def test_breaks_are_where_their_regexes_find_them(text):
+    data = text.encode()
+    regexes = [rb"\n\r?\n(?![\r\n])", rb"\n", rb"(?= )", rb"(?=[^\x80-\xbf])"]
+    for find, regex in zip(BREAKS, regexes, strict=True):
+        assert find(data).tolist() == [found.end() for found in re.finditer(regex, data)]
