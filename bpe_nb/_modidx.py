@@ -198,6 +198,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                     'bpe_nb/_basics/writing.py'),
                                         'bpe_nb._basics.writing._identity': ( 'internals/basics/writing.html#_identity',
                                                                               'bpe_nb/_basics/writing.py'),
+                                        'bpe_nb._basics.writing._keep_permissions': ( 'internals/basics/writing.html#_keep_permissions',
+                                                                                      'bpe_nb/_basics/writing.py'),
                                         'bpe_nb._basics.writing._move': ( 'internals/basics/writing.html#_move',
                                                                           'bpe_nb/_basics/writing.py'),
                                         'bpe_nb._basics.writing._naming': ( 'internals/basics/writing.html#_naming',

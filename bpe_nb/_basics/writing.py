@@ -13,7 +13,7 @@ import shutil
 import stat
 import sys
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO, NamedTuple
@@ -38,7 +38,11 @@ def descriptor_of(path: PathName) -> int | None:
 
 def is_stream(out: PathName) -> bool:
     "Whether `out` is standard output, another open file, a device or a pipe."
-    special = os.path.exists(out) and not (os.path.isfile(out) or os.path.isdir(out))
+    try:
+        mode = os.stat(out).st_mode  # We look once, since another job may be replacing the file.
+        special = not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
+    except (OSError, ValueError):
+        special = False
     return out == "-" or special or descriptor_of(out) is not None
 
 # %% ../../nbs/internals/basics/writing.ipynb #07d2807b
@@ -74,7 +78,15 @@ def _move(source: Path, destination: Path) -> None:
         os.replace(source, destination)
 
 
+def _keep_permissions(change: _Change) -> None:
+    if change.target.is_file():
+        with suppress(FileNotFoundError):  # The target is only to go, or another job has just moved it.
+            shutil.copymode(change.target, change.new)
+
+
 def _swap(changes: list[_Change]) -> None:
+    for change in changes:
+        _keep_permissions(change)
     with ExitStack() as undo:
         for path, target, _, old in reversed(changes):
             undo.callback(_move, old, target)
@@ -142,10 +154,8 @@ class Outputs(ExitStack):
             self.sync()
         for file in files:
             file.close()
-        for _, target, new, _ in self.changes:
-            if target.is_file() and new.exists():
-                shutil.copymode(target, new)
         if len(self.changes) == 1:
+            _keep_permissions(self.changes[0])
             with _naming(self.changes[0].path):
                 os.replace(self.changes[0].new, self.changes[0].target)
         elif self.changes:

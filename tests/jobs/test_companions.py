@@ -11,6 +11,7 @@ from processes import posix_only, python
 from small import TOKENIZER
 
 from bpe_nb import Corpus
+from bpe_nb._basics.writing import Outputs, is_stream
 
 pytestmark = pytest.mark.usefixtures("scratch")
 OLD, NEW = (
@@ -112,3 +113,35 @@ def test_two_jobs_at_once_leave_the_files_of_one():
         for _ in range(20):
             list(pool.map(lambda corpus: TOKENIZER.encode_file(corpus, "ids.bin", **FOUR_FILES), (OLD, NEW)))
             assert content() in either
+
+
+@posix_only
+def test_private_files_stay_private_and_whole_while_jobs_replace_each_others():
+    paths = [Path(name) for name in "abcd"]
+    for path in paths:
+        path.touch(0o600)
+
+    def job(data):
+        with Outputs() as outputs:
+            for path in paths:
+                outputs.open(path).write(data)
+            assert not outputs.direct
+            outputs.commit(durable=False)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(job, [b"%d" % number for number in range(400)]))
+    assert {path.stat().st_mode & 0o777 for path in paths} == {0o600}
+    assert len({path.read_bytes() for path in paths}) == 1
+
+
+def test_a_file_that_another_job_moves_aside_is_not_taken_for_a_device(monkeypatch):
+    def look_and_lose(path):
+        status = real_stat(path)
+        os.unlink(path)
+        return status
+
+    real_stat = os.stat
+    Path("ids.bin").touch()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", look_and_lose)
+        assert not is_stream("ids.bin")
