@@ -68,19 +68,22 @@ class Streamed:
 
 BLOCK_BYTES = 1 << 20
 
-# %% ../../nbs/internals/text/ranges.ipynb #95c9828c
-def _after_blank_lines(text: bytes) -> NDArray[np.intp]:
-    "Where each run of blank lines ends."
-    places = _after_lines(text)
-    padded = np.frombuffer(b"  " + text + b" ", np.uint8)
-    third_last, second_last, following = padded[places - 1], padded[places], padded[places + 2]
-    is_blank = (second_last == _LF) | (second_last == _CR) & (third_last == _LF)
-    is_last = (following != _LF) & (following != _CR)
-    return np.compress(is_blank & is_last, places)
+# %% ../../nbs/internals/text/ranges.ipynb #98e8ad01
+_LF, _CR, _SPACE = b"\n\r "
 
 
 def _after_lines(text: bytes) -> NDArray[np.intp]:
     return np.flatnonzero(np.frombuffer(text, np.uint8) == _LF) + 1
+
+
+def _after_blank_lines(text: bytes) -> NDArray[np.intp]:
+    "Where each run of blank lines ends."
+    places = _after_lines(text)
+    padded = np.frombuffer(b"  " + text + b" ", np.uint8)  # so that we can look past either end
+    at = places + 2  # the same places, in `padded`
+    is_blank = (padded[at - 2] == _LF) | ((padded[at - 2] == _CR) & (padded[at - 3] == _LF))
+    is_last = (padded[at] != _LF) & (padded[at] != _CR)
+    return np.compress(is_blank & is_last, places)
 
 
 def _before_spaces(text: bytes) -> NDArray[np.intp]:
@@ -88,13 +91,12 @@ def _before_spaces(text: bytes) -> NDArray[np.intp]:
 
 
 def _before_characters(text: bytes) -> NDArray[np.intp]:
-    return np.flatnonzero(np.frombuffer(text, np.uint8) >> 6 != 0b10)
+    return np.flatnonzero(np.frombuffer(text, np.uint8) & 0xC0 != 0x80)
 
 
-_LF, _CR, _SPACE = b"\n\r "
 BREAKS = [_after_blank_lines, _after_lines, _before_spaces, _before_characters]
 
-
+# %% ../../nbs/internals/text/ranges.ipynb #95c9828c
 @dataclass(frozen=True)
 class Breaks:
     tokens: Splitter | None = None
