@@ -40,7 +40,7 @@ class BuildWithKernels(build_py):
 
 
 class WheelForThisPlatform(bdist_wheel):
-    """The kernels are machine code, but they call nothing of Python's, so any Python 3 can run them."""
+    """The kernels are machine code, but they are linked to no Python, so any Python 3 can run them."""
 
     def get_tag(self) -> tuple[str, str, str]:
         copying = self.get_finalized_command("build_py")

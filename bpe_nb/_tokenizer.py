@@ -18,7 +18,7 @@ from ._basics.fields import parse_json
 from ._basics.interface import Unpack, offered_by
 from ._basics.lazy import IMPORTING, cached_property, import_extra
 from ._basics.messages import warn_unused
-from ._basics.running import Run
+from ._basics.running import Run, checked_engine
 from ._basics.utf8 import Text, to_bytes
 from ._basics.writing import PathName
 from ._corpus.corpus import Corpus
@@ -189,15 +189,12 @@ class Tokenizer:
         `dropout` is the chance of passing over each merge; the same `seed` gives the same ids.
         `template` adds the tokens that a loaded tokenizer puts around a text, such as `<s>` and `</s>`.
         """
-        try:
-            data = text.encode() if type(text) is str else to_bytes(text)
-        except UnicodeEncodeError:
-            data = to_bytes(text)
-        short = self._encoder.short
         special = None if ordinary is None else not ordinary  # `special_for`, without the cost of a call
-        ids = short(data, special) if short and dropout is None and seed is None else None
+        ids: list[int] | None = None
+        if dropout is None and seed is None:
+            ids = self._encoder.at_once(text, special, False)
         if ids is None:
-            ids = self._encoder.encode_text(data, special, sampler_for(dropout, seed))
+            ids = self._encoder.encode_text(text, special, sampler_for(dropout, seed))
         if template:
             before, after = self._model.template_ids()
             return before + ids + after
@@ -211,7 +208,7 @@ class Tokenizer:
 
     def count(self, text: Text, *, ordinary: bool = True, template: bool = False) -> int:
         "`len(encode(text, ordinary=True))`, without making the list."
-        n_ids = self._encoder.count(to_bytes(text), not ordinary)
+        n_ids = self._encoder.count(text, not ordinary)
         if template:
             before, after = self._model.template_ids()
             return len(before) + n_ids + len(after)
@@ -254,9 +251,8 @@ class Tokenizer:
         if isinstance(texts, str | bytes | bytearray | memoryview):
             raise TypeError("encode_batch takes an iterable of texts; for one text, use encode")
         marks = Marks(*map(tuple, self._model.template_ids())) if template else NO_MARKS
-        return by_document(
-            self._encoder.encode_texts(texts, special_for(ordinary), None, workers, marks), numpy
-        )
+        encoded = self._encoder.encode_texts(texts, special_for(ordinary), None, workers, marks)
+        return by_document(self._encoder, encoded, numpy)
 
     def encode_iterable(self, chunks: Iterable[Text], *, ordinary: bool | None = None) -> Iterator[int]:
         """The ids of the joined `chunks`, such as the lines of a file, one by one and in flat memory.
@@ -662,7 +658,8 @@ def load(
       "drop", with a warning that counts them. The choice is saved with the tokenizer.
     """
     source = source._model if isinstance(source, Tokenizer) else source
-    return Tokenizer._of(load_model(source, pattern, special_tokens, subfolder, missing_bytes), engine)
+    model = load_model(source, pattern, special_tokens, subfolder, missing_bytes, checked_engine(engine))
+    return Tokenizer._of(model, engine)
 
 # %% ../nbs/internals/tokenizer.ipynb #c8db4eda
 def encoder_of(tokenizer: Tokenizer) -> Encoder:

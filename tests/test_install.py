@@ -35,7 +35,12 @@ classic.learn_codes(text, 3).segment(text)
 """
 
 
-AGAINST_THE_PLAIN_ENGINE = ["test_platform.py", "engine/test_compiled.py", "engine/test_encoder.py"]
+AGAINST_THE_PLAIN_ENGINE = [
+    "test_platform.py",
+    "engine/test_boundary.py",
+    "engine/test_compiled.py",
+    "engine/test_encoder.py",
+]
 
 
 def copy_of_the_source(folder):

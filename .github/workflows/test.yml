@@ -35,5 +35,5 @@ jobs:
           python-version: "3.12"
       - run: python -m pip install . pytest hypothesis
       # From this folder, the installed wheel is what gets imported.
-      - run: python -m pytest test_platform.py
+      - run: python -m pytest test_platform.py engine/test_boundary.py
         working-directory: tests

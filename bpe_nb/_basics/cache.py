@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MAX_CACHE_BYTES', 'BUILT_IN', 'Tables', 'cache_folder', 'why_not_kept', 'digest', 'source_digest', 'built_in_names',
-           'recall', 'entries', 'keep', 'tables_as_bytes', 'tables_in', 'prepared']
+           'recall', 'entries', 'keep', 'tables_as_bytes', 'tables_in', 'prepared', 'by_code_point']
 
 # %% ../../nbs/internals/basics/cache.ipynb #72cc07e3
 import json
@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 import platformdirs
+from numpy.typing import NDArray
 
 from . import locks
 
@@ -185,3 +186,10 @@ def prepared(
     made = make()
     keep(name, tables_as_bytes(made))
     return made
+
+# %% ../../nbs/internals/basics/cache.ipynb #fc23304f
+def by_code_point(label: str, key: object, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+    "The array that `make` makes, from the cache if it is there."
+    tables = prepared(label, key, lambda: {label: make()}, lambda found: found[label].shape == (0x110000,))
+    table: NDArray[Any] = tables[label]
+    return table

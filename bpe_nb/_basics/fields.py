@@ -99,6 +99,8 @@ def text_list(value: object, what: str) -> tuple[str, ...]:
 
 def id_table(table: dict[str, Any]) -> dict[str, int]:
     "`table`, provided it gives each text an id of its own."
+    if {*map(type, table.values())} <= {int} and len({*table.values()}) == len(table):
+        return table
     owners: dict[int, str] = {}
     for text, id_ in table.items():
         if type(id_) is not int:

@@ -6,6 +6,7 @@
 __all__ = ['T', 'IDLE_BYTES_PER_CORE', 'M', 'take', 'Measured', 'Pool']
 
 # %% ../../nbs/internals/basics/pools.ipynb #db2d5ee3
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
@@ -17,8 +18,8 @@ from .threads import resolve_workers
 T = TypeVar("T")
 
 
-def take(free: list[T], make: Callable[[], T]) -> T:
-    "An item off the list `free`, or a new one if there is none."
+def take(free: list[T] | deque[T], make: Callable[[], T]) -> T:
+    "An item off the end of `free`, or a new one if there is none."
     try:
         return free.pop()
     except IndexError:
@@ -37,7 +38,7 @@ M = TypeVar("M", bound=Measured)
 _POOL_OF: "dict[ref[Any], ref[Pool[Any]]]" = {}  # for each workspace, in the order in which they last grew
 
 
-class Pool(list[M]):
+class Pool(deque[M]):
     "Idle workspaces, which count towards the cap."
 
     def put_back(self, item: M) -> None:

@@ -13,12 +13,10 @@ from threading import Lock
 from .._basics.pools import take
 from .._basics.threads import ordered_map
 from .kernels import Array, bound, helper, int64, kernel, uint64, with_room
-from .pipeline import Pipeline, SpanBuffer, no_scanner
+from .pipeline import Pipeline, SpanBuffer
 from .plain import Counted
-from .scanner import GAVE_UP, Scanner
-from .spans import N_REREAD, N_SPANS, Spans
+from .spans import N_SPANS, Spans
 from bpe_nb._engine.table import (
-    AT,
     BATCH,
     HIGH,
     HOME,
@@ -26,8 +24,6 @@ from bpe_nb._engine.table import (
     MARKED,
     N_TEXT,
     N_WORDS,
-    SPAN,
-    START,
     VALUE,
     Batch,
     Table,
@@ -62,14 +58,14 @@ DONE, FULL = range(2)
 
 
 @kernel
-def _count(spans: Spans, scanner: Scanner, table: Table, batch: Batch) -> int:
-    "Count words, and return why that stopped: `DONE`, `FULL` or `GAVE_UP`."
+def _count(spans: Spans, table: Table, batch: Batch) -> int:
+    "Count words, and return why that stopped: `DONE` or `FULL`."
     data = spans.data
     keys = batch.keys
     while has_room(table, BATCH, 0):
-        n_words = next_batch(spans, scanner, table, batch)
-        if n_words <= 0:
-            return GAVE_UP if n_words else DONE
+        n_words = next_batch(spans, table, batch)
+        if n_words == 0:
+            return DONE
         k = _count_easy(table, keys, int64(0), n_words)
         while k < n_words:
             low = keys[k, LOW]
@@ -115,7 +111,7 @@ class _Total:
 
 # %% ../../nbs/internals/engine/14_counter.ipynb #9df4fa87
 _N_SLOTS = 1 << 19
-_LEAST_SLOTS = 8 * BATCH // 5  # just room for one batch, at the load that `has_room` allows
+_LEAST_SLOTS = 2 * BATCH  # room for one batch, at the load that `has_room` allows
 
 
 class _ThreadCounts:
@@ -131,7 +127,6 @@ class _ThreadCounts:
         "Count the words of `block`, and return the ids of its added tokens."
         self.buffer = self.buffer.filled(block, True)
         spans = self.buffer.spans
-        scanner = self.buffer.pipeline.scanner
         if len(self.table.slots) < min(len(block.data), _N_SLOTS):
             self.total.add(self.table)
             self.table = new_table(min(2 * len(block.data), _N_SLOTS), 0)
@@ -140,10 +135,7 @@ class _ThreadCounts:
             n_bytes = int(spans.stops[spans.state[N_SPANS] - 1])
             text = with_room(self.table.text, self.table.used[N_TEXT], n_bytes)
             self.table = self.table._replace(text=text)
-            outcome = _count(spans, scanner, self.table, self.batch)
-            if outcome == GAVE_UP:
-                self._split_slowly()
-                scanner = no_scanner()
+            outcome = _count(spans, self.table, self.batch)
             if outcome == FULL or self.table.used[N_TEXT] > 32 * _N_SLOTS:
                 self.total.add(self.table)
                 self.table.slots.fill(0)
@@ -151,15 +143,6 @@ class _ThreadCounts:
         marks = spans.marks[: spans.state[N_SPANS]]
         found: list[int] = marks[marks >= 0].tolist()
         return found
-
-    def _split_slowly(self) -> None:
-        "Make a span of each word, and set the batch's place to the first that it has not counted."
-        self.buffer.split_slowly(self.buffer.pipeline.splitter.splits[-1])
-        spans = self.buffer.spans
-        n_counted = self.batch.bounds[0]
-        self.batch.place[SPAN] = spans.stops[: spans.state[N_SPANS]].searchsorted(n_counted, "right")
-        self.batch.place[[AT, START]] = n_counted
-        spans.state[N_REREAD] = 0
 
 # %% ../../nbs/internals/engine/14_counter.ipynb #cbbd4efe
 class CompiledCounter:
@@ -172,8 +155,7 @@ class CompiledCounter:
         self.make = partial(_ThreadCounts, Pipeline(splitter), self.total)
         first = self.make()
         self.free = [first]
-        arguments = first.buffer.spans, first.buffer.pipeline.scanner, first.table, first.batch
-        bound(_count, *arguments)  # Any compiling happens here, where Ctrl-C can stop it.
+        bound(_count, first.buffer.spans, first.table, first.batch)  # Compile here, where Ctrl-C works.
 
     @property
     def n_words(self) -> int:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
+from .._basics.cache import by_code_point
 from .._basics.unicode import passing
-from .automaton import by_code_point
 from .kernels import Array, helper, int64, kernel, load2, load8, uint64
 from .scanner import TOP_BITS, read_character
 from .spans import N_SPANS, TEXT, Spans, add_span, take_over

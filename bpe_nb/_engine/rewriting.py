@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from .automaton import by_code_point
+from .._basics.cache import by_code_point
 from .kernels import Array, helper, int64, kernel, load8, store8, uint64
 from .scanner import TOP_BITS, read_character
 from .spans import CONTINUES, DOCUMENT_END, N_SPANS, TEXT, Spans
@@ -49,7 +49,7 @@ def facts_of(form: NormalForm) -> Array:
 # %% ../../nbs/internals/engine/10_rewriting.ipynb #824c8bc1
 @kernel
 def find_unnormalized(spans: Spans, facts: Array, stretches: Array) -> int:
-    "Fill `stretches` with the start and stop of each stretch that may change; return twice their number."
+    "Put the start and stop of each stretch that may change in `n` items of `stretches`, and return `-n`."
     data = spans.data
     n = 0
     start = int64(0)
@@ -83,7 +83,7 @@ def find_unnormalized(spans: Spans, facts: Array, stretches: Array) -> int:
             at += size
             before = fact
         start = stop
-    return n
+    return -n
 
 # %% ../../nbs/internals/engine/10_rewriting.ipynb #dfdf0681
 NO_PREFIX, EVERY_SPAN, IF_MISSING, FIRST_IF_MISSING = range(4)

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['LONG', 'IN_TEXT', 'LOW', 'HIGH', 'VALUE', 'EXTRA', 'N_WORDS', 'N_TEXT', 'BATCH', 'HOME', 'MARKED', 'SPAN', 'AT',
-           'STATE', 'MAY_END_AT', 'START', 'key_of', 'Table', 'new_table', 'has_room', 'clear', 'home_of', 'find_slot',
-           'claim', 'Batch', 'new_batch', 'next_batch', 'pack', 'add_words']
+           'START', 'key_of', 'Table', 'new_table', 'has_room', 'clear', 'holds', 'home_of', 'find_slot', 'claim',
+           'Batch', 'new_batch', 'rewind', 'next_batch', 'pack', 'add_words']
 
 # %% ../../nbs/internals/engine/13_table.ipynb #a0c26ed8
 from typing import NamedTuple
@@ -26,8 +26,8 @@ from bpe_nb._engine.kernels import (
     uint64,
     with_room,
 )
-from .scanner import GAVE_UP, WINDOW, Scanner, has_given_up, scan
-from .spans import N_REREAD, N_SPANS, TEXT, Spans
+from .scanner import list_ends
+from .spans import N_SPANS, TEXT, Spans
 from .._model.words import Packed
 
 # %% ../../nbs/internals/engine/13_table.ipynb #58170b20
@@ -92,6 +92,17 @@ def _same_bytes(text: Array, at: int, data: Data, start: int, n_bytes: int) -> b
 
 
 @helper
+def holds(table: Table, slot: int, low: int, high: int, data: Data, start: int) -> bool:
+    "Whether `slot` has the word with this key, which starts at `data[start]`."
+    found = table.slots[uint64(slot), HIGH]
+    if table.slots[uint64(slot), LOW] != low:
+        return False
+    if high != LONG:
+        return found == high
+    return found >= IN_TEXT and _same_bytes(table.text, found - IN_TEXT, data, start, low >> 32)
+
+
+@helper
 def home_of(table: Table, low: int, high: int) -> int:
     return scaled(mix(low ^ table.salt, high), len(table.slots))
 
@@ -100,24 +111,14 @@ def home_of(table: Table, low: int, high: int) -> int:
 def find_slot(table: Table, low: int, high: int, home: int, data: Data, start: int) -> int:
     "The slot of the word with this key, which starts at `data[start]`, or the empty one where it belongs."
     slot = home
-    while True:
-        found_low = table.slots[uint64(slot), LOW]
-        found = table.slots[uint64(slot), HIGH]
-        if high != LONG:
-            if (found_low == low and found == high) or found == 0:
-                return slot
-        elif found == 0 or (
-            found_low == low
-            and found >= IN_TEXT
-            and _same_bytes(table.text, found - IN_TEXT, data, start, low >> 32)
-        ):
-            return slot
+    while table.slots[uint64(slot), HIGH] and not holds(table, slot, low, high, data, start):
         slot = slot + 1 if slot + 1 < len(table.slots) else 0
+    return slot
 
 # %% ../../nbs/internals/engine/13_table.ipynb #e4249722
 @helper
 def claim(table: Table, slot: int, low: int, high: int, data: Data, start: int) -> None:
-    "Put a word into the empty `slot`, with a value of 0."
+    "Put a word into `slot`, with a value of 0."
     if high == LONG:
         at = table.used[N_TEXT]
         n_bytes = low >> 32
@@ -131,10 +132,10 @@ def claim(table: Table, slot: int, low: int, high: int, data: Data, start: int) 
     table.used[N_WORDS] += 1
 
 # %% ../../nbs/internals/engine/13_table.ipynb #f4515539
-BATCH = 320
+BATCH = 1024
 HOME = 2  # the columns of `keys` are LOW, HIGH and HOME
 MARKED = -1  # the HIGH of such a span, whose LOW is its mark
-SPAN, AT, STATE, MAY_END_AT, START = range(5)  # the items of `place`: where the last batch left off
+SPAN, AT, START = range(3)  # the items of `place`: where the last batch left off
 
 
 class Batch(NamedTuple):
@@ -147,54 +148,52 @@ class Batch(NamedTuple):
 def new_batch() -> Batch:
     keys = np.empty((BATCH, 3), np.int64)
     marked = np.empty((BATCH, 2), np.int32)
-    return Batch(np.empty(BATCH + 1, np.int32), keys, marked, np.zeros(5, np.int64))
+    return Batch(np.empty(BATCH + 1, np.int32), keys, marked, np.zeros(3, np.int64))
 
 
 @helper
-def _find_words(spans: Spans, scanner: Scanner, batch: Batch) -> tuple[int, int]:
+def _find_words(spans: Spans, batch: Batch) -> tuple[int, int]:
     "Fill the batch's `bounds` and `marked`, and return how many words and how many marks they hold."
     bounds = batch.bounds
     place = batch.place
+    n_spans = spans.state[N_SPANS]
     n = int64(1)
     n_marked = 0
     k = place[SPAN]
     at = place[AT]
-    state = place[STATE]
-    may_end = place[MAY_END_AT]
     bounds[0] = place[START]
-    while k < spans.state[N_SPANS] and n + WINDOW + 4 < len(bounds):
-        stop = int64(spans.stops[uint64(k)])
+    while k < n_spans and n + 64 <= len(bounds):
         mark = spans.marks[uint64(k)]
+        while mark == TEXT and k + 1 < n_spans and spans.marks[uint64(k + 1)] == TEXT:
+            k += 1  # Neighbouring spans of text are listed in one go.
+        stop = int64(spans.stops[uint64(k)])
         if mark == TEXT:
-            n, at, state, may_end = scan(spans, stop, scanner, bounds, n, at, state, may_end)
+            at, n = list_ends(spans, at, stop, bounds, n)
         else:
             batch.marked[n_marked, 0] = n - 1
             batch.marked[n_marked, 1] = mark
-            bounds[n] = stop
+            bounds[n] = at = stop
             n += 1
             n_marked += 1
-        if bounds[uint64(n - 1)] == stop:
-            k += 1
-            at = stop
-            state = 0
+        k += at == stop
     place[SPAN] = k
     place[AT] = at
-    place[STATE] = state
-    place[MAY_END_AT] = may_end
     place[START] = bounds[n - 1]
     return n - 1, n_marked
 
 # %% ../../nbs/internals/engine/13_table.ipynb #a48c7148
+@helper
+def rewind(batch: Batch) -> None:
+    for item in range(len(batch.place)):
+        batch.place[item] = 0
+
+
 @kernel
-def next_batch(spans: Spans, scanner: Scanner, table: Table, batch: Batch) -> int:
+def next_batch(spans: Spans, table: Table, batch: Batch) -> int:
     "Fill the batch with the next words, and return how many. After the last, it returns 0 and starts anew."
-    if batch.place[START] == 0:
-        spans.state[N_REREAD] = 0
-    n_words, n_marked = _find_words(spans, scanner, batch)
-    if n_words == 0 or has_given_up(spans):
-        for item in range(len(batch.place)):
-            batch.place[item] = 0
-        return GAVE_UP if n_words else 0
+    n_words, n_marked = _find_words(spans, batch)
+    if n_words == 0:
+        rewind(batch)
     for k in range(n_words):
         low, high = key_of(spans.data, int64(batch.bounds[uint64(k)]), int64(batch.bounds[uint64(k + 1)]))
         home = home_of(table, low, high)

@@ -174,16 +174,16 @@ def read_merges(merges: Iterable[object], tokens: Mapping[str, bytes]) -> list[t
     "The merges, as pairs of the `tokens` that they spell."
     pairs = []
     for merge in merges:
-        match merge.split(" ") if isinstance(merge, str) else merge:
-            case [str(left), str(right)] if left in tokens and right in tokens and left + right in tokens:
-                pairs.append((tokens[left], tokens[right]))
-            case [str(left), str(right)]:
-                unknown = next(text for text in (left, right, left + right) if text not in tokens)
-                raise ValueError(
-                    f"the merge {brief(merge)} needs {brief(unknown)}, which is not in the vocabulary"
-                )
-            case _:
-                raise ValueError(f"a merge must be a pair of tokens, not {brief(merge)}")
+        halves = merge.split(" ") if type(merge) is str else merge
+        left, right = halves if type(halves) is list and len(halves) == 2 else (None, None)
+        if type(left) is not str or type(right) is not str:
+            raise ValueError(f"a merge must be a pair of tokens, not {brief(merge)}")
+        try:
+            left_token, right_token, _ = tokens[left], tokens[right], tokens[left + right]
+        except KeyError as error:
+            needs = f"the merge {brief(merge)} needs {brief(error.args[0])}"
+            raise ValueError(f"{needs}, which is not in the vocabulary") from None
+        pairs.append((left_token, right_token))
     return pairs
 
 # %% ../../nbs/internals/formats/huggingface.ipynb #b9744498
@@ -196,7 +196,7 @@ def read_added(document: Json, ids: dict[str, int]) -> dict[str, Json]:
     "The added tokens by their text. Those that `ids` lacks are put into it."
     added: dict[str, Json] = {}
     free = len(ids)
-    for text in [text for text, id_ in ids.items() if text == filler(id_)]:
+    for text in [text for text in ids if " " in text and text == filler(ids[text])]:
         del ids[text]
     for token in field_of(document, "added_tokens", list, []):
         text = field_of(token, "content", str)

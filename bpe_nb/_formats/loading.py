@@ -26,7 +26,7 @@ from .huggingface import read_huggingface
 from .huggingface_pieces import has_character_alphabet, read_pieces, with_exact_tokens
 from .native import FORMAT, read_model, write_model
 from .objects import encoding_named, files_that_define, is_openai_name, model_of_object
-from .ranks import RANK_LINE, model_of_ranks, published_model, read_and_recognise
+from .ranks import RANK_LINE, model_of_tokens, published_model, read_and_recognise
 from .reloading import remembered
 from .sentencepiece import is_sentencepiece, read_sentencepiece
 from bpe_nb._formats.settings import (
@@ -43,7 +43,7 @@ from .._model.model import Model
 from .._model.special_tokens import refuse_ordinary, with_special_tokens
 from .._text.added_tokens import checked_special_tokens
 from .._text.dialects import our_pattern, with_sets_spelled_out
-from .._text.patterns import PATTERNS, regex_of
+from .._text.patterns import NAMED, PATTERNS, regex_of
 from .._text.splitting import Split, checked_pattern
 from ..stages.text import BYTE_TOKENS
 
@@ -142,25 +142,23 @@ def files_behind(source: str) -> list[Path]:
 
 # %% ../../nbs/internals/formats/loading.ipynb #4b439670
 def _as_ours(pattern: str) -> str | None:
-    return checked_pattern(our_pattern(regex_of(pattern), "Python"))
+    return pattern if pattern in NAMED else checked_pattern(our_pattern(regex_of(pattern), "Python"))
 
 
 def _split_for(pattern: str) -> Split:
     return Split(_as_ours(pattern), pinned=with_sets_spelled_out(pattern) != pattern)
 
 
-def _from_ranks(text: str, pattern: str | None) -> Model:
-    ranks, known = read_and_recognise(text)
+def _from_ranks(text: str, pattern: str | None, engine: str) -> Model:
+    tokens, known = read_and_recognise(text)
     if known:
-        return published_model(ranks, known, _as_ours(pattern or known.pattern))
+        return published_model(tokens, known, _as_ours(pattern or known.pattern), engine)
     if pattern is None:
         raise ValueError(
             "a rank file holds no pattern, and this is not a complete copy of one that we know:"
             f" give the pattern, as a regex or one of {', '.join(PATTERNS)}"
         )
-    model = model_of_ranks(ranks, _as_ours(pattern))
-    split = _split_for(pattern)
-    return replace(model, splits=(split,)) if split.pinned else model
+    return model_of_tokens(tokens, engine, splits=(_split_for(pattern),))
 
 # %% ../../nbs/internals/formats/loading.ipynb #95dc627e
 def _ranks_with_config(model: Model, config: Json) -> Model:
@@ -177,7 +175,7 @@ def _ranks_with_config(model: Model, config: Json) -> Model:
 
 # %% ../../nbs/internals/formats/loading.ipynb #72080bc9
 def _from_json(
-    path: Path, document: Json, pattern: str | None, declared: Collection[str], has_config: bool
+    path: Path, document: Json, pattern: str | None, declared: Collection[str], has_config: bool, engine: str
 ) -> Model:
     if any(len(key) == 1 for key in document):
         merges = _partner(path, 1)
@@ -185,7 +183,8 @@ def _from_json(
             merges_text = read_whole_text(merges)
         return _from_pair(path, document, merges_text, pattern, declared)
     if document.keys() >= {"config", "vocab"}:
-        return _own_pattern(_configured(read_tekken(document), path, has_config, is_json=False), pattern)
+        model = read_tekken(document, engine)
+        return _own_pattern(_configured(model, path, has_config, is_json=False), pattern)
     kind = document.get("format")
     if kind != FORMAT and (kind or "merges" in document):
         raise ValueError(f"the field 'format' is {brief(kind)}, and a byte-level model has {FORMAT!r} there")
@@ -216,7 +215,9 @@ def _own_pattern(model: Model, pattern: str | None) -> Model:
     return model
 
 # %% ../../nbs/internals/formats/loading.ipynb #52e62b7c
-def _from_file(path: Path, pattern: str | None, declared: Collection[str], has_config: bool = True) -> Model:
+def _from_file(
+    path: Path, pattern: str | None, declared: Collection[str], engine: str, has_config: bool = True
+) -> Model:
     data = read_whole(path)
     if is_sentencepiece(data):
         refuse_if_renumbered(path.parent)
@@ -227,10 +228,10 @@ def _from_file(path: Path, pattern: str | None, declared: Collection[str], has_c
     if not first:
         raise ValueError("the file is empty")
     if re.match(r'\s*\{\s*("[^\r\n]|\}\s*\Z|"?\Z)', text):
-        return _from_json(path, parse_json(text), pattern, declared, has_config)
+        return _from_json(path, parse_json(text), pattern, declared, has_config, engine)
     line = RANK_LINE.fullmatch(first)
     if line and len(line[1]) % 4 == 0:
-        model = _from_ranks(text, pattern)
+        model = _from_ranks(text, pattern, engine)
         is_configured = has_config and settings_files_in(path.parent)
         return _ranks_with_config(model, config_in(path.parent)) if is_configured else model
     if first.startswith("#version") or [len(part) for part in first.split()] == [1, 1]:
@@ -252,11 +253,15 @@ def _as_asked(model: Model, tokens: Collection[str], missing_bytes: str | None) 
     return model
 
 
-def _from_object(source: Any, pattern: str | None, declared: Collection[str], subfolder: str | None) -> Model:
+def _from_object(
+    source: Any, pattern: str | None, declared: Collection[str], subfolder: str | None, engine: str
+) -> Model:
     if subfolder is not None:
         warn_unused("subfolder", "the source is neither a folder nor a repository")
     if not isinstance(source, Model):
-        source = model_of_object(source, lambda folder: _from_file(_locate(folder), pattern, declared))
+        source = model_of_object(
+            source, lambda folder: _from_file(_locate(folder), pattern, declared, engine), engine
+        )
     return _own_pattern(source, pattern)
 
 # %% ../../nbs/internals/formats/loading.ipynb #72b7c67a
@@ -266,6 +271,7 @@ def load_model(
     special_tokens: Iterable[str] | Mapping[str, int] | None = None,
     subfolder: str | None = None,
     missing_bytes: str | None = None,
+    engine: str = "auto",
 ) -> Model:
     "The model of any source. A `pattern` of None means that none is given."
     if missing_bytes not in (None, "error", "drop"):
@@ -276,7 +282,7 @@ def load_model(
     options = pattern, [*tokens.items()] if isinstance(tokens, Mapping) else tokens, missing_bytes
 
     def of_object(given: Any) -> Model:
-        return _as_asked(_from_object(given, pattern, declared, subfolder), tokens, missing_bytes)
+        return _as_asked(_from_object(given, pattern, declared, subfolder, engine), tokens, missing_bytes)
 
     if isinstance(source, str) and not os.path.exists(source) and is_openai_name(source):
         files = partial(files_that_define, source)
@@ -291,7 +297,7 @@ def load_model(
 
     def load() -> Model:
         with _reading(path if os.path.exists(source) else source):
-            model = _from_file(path, pattern, declared, has_config)
+            model = _from_file(path, pattern, declared, engine, has_config)
         return _as_asked(model, tokens, missing_bytes)
 
     return remembered(lambda: _files_with(path, True), (options, has_config), load)

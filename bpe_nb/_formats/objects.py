@@ -28,8 +28,8 @@ from .._text.added_tokens import AddedToken
 from .._text.dialects import our_pattern
 
 # %% ../../nbs/internals/formats/objects.ipynb #5f1ff508
-def model_of_encoding(encoding: Any) -> Model:
-    model = model_of_ranks(encoding._mergeable_ranks, our_pattern(encoding._pat_str, "fancy-regex"))
+def model_of_encoding(encoding: Any, engine: str = "auto") -> Model:
+    model = model_of_ranks(encoding._mergeable_ranks, our_pattern(encoding._pat_str, "fancy-regex"), engine)
     special = sorted(encoding._special_tokens.items(), key=lambda item: "reserved" not in item[0])
     vocab = {**{id_: text.encode() for text, id_ in special}, **model.vocab}
     added = tuple(AddedToken(text, id_) for text, id_ in special)
@@ -68,10 +68,10 @@ def _save_transformers(source: Any, folder: Path) -> None:
     (folder / CONFIG).write_bytes(json_file(config))
 
 
-def model_of_object(source: Any, read: Callable[[Path], Model]) -> Model:
+def model_of_object(source: Any, read: Callable[[Path], Model], engine: str = "auto") -> Model:
     "The model of another library's tokenizer. `read` takes a folder that it has been saved to."
     if hasattr(source, "_mergeable_ranks"):
-        return model_of_encoding(source)
+        return model_of_encoding(source, engine)
     if hasattr(source, "serialized_model_proto"):
         return read_sentencepiece(source.serialized_model_proto())
     with TemporaryDirectory() as folder:

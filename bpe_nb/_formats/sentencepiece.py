@@ -15,8 +15,9 @@ from math import copysign
 from typing import Any, NamedTuple
 
 from .._basics.fields import brief
+from .._engine.plain_merger import last_merge
 from .protobuf import Message, last_of, read_message, values_of, write_message
-from .ranks import check_joins, last_merge
+from .ranks import check_joins
 from .steps import unsupported
 from .._model.alphabets import Characters
 from .._model.model import Model, Template

@@ -37,7 +37,7 @@ def _in_order(entries: list[Any], name: str) -> Iterator[str]:
         yield field_of(entry, name, str)
 
 # %% ../../nbs/internals/formats/tekken.ipynb #c184e65c
-def read_tekken(document: Json) -> Model:
+def read_tekken(document: Json, engine: str = "auto") -> Model:
     "The model in a parsed tekken.json."
     config = field_of(document, "config", dict)
     entries = field_of(document, "vocab", list)
@@ -64,7 +64,7 @@ def read_tekken(document: Json) -> Model:
     ranks = {token: i for i, token in enumerate(tokens, n_special)}
     if len(ranks) < len(tokens) or len(set(names)) < n_special:
         raise ValueError("the file is damaged: a token is repeated")
-    model = model_of_ranks(ranks, our_pattern(field_of(config, "pattern", str), "fancy-regex"))
+    model = model_of_ranks(ranks, our_pattern(field_of(config, "pattern", str), "fancy-regex"), engine)
     return model.rebuilt(
         vocab={**dict(enumerate(map(str.encode, names))), **model.vocab},
         added_tokens=tuple(AddedToken(name, i) for i, name in enumerate(names)),

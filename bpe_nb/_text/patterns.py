@@ -80,21 +80,23 @@ def compile_pattern(pattern: str) -> "regex.Pattern[str]":
         raise ValueError(f"pattern {pattern!r} is not a valid regex: {error}") from None
 
 # %% ../../nbs/internals/text/patterns.ipynb #bc404956
-def _cut(text: str, finder: "regex.Pattern[str]", pin: bool) -> list[str]:
+def _cut(text: str, finder: "regex.Pattern[str]", pin: bool, timeout: float | None) -> list[str]:
     "`text`, cut at both ends of every match that is not empty."
     seen = pinned(text) if pin else text
     if seen == text and not finder.groups and not finder.flags & regex.REVERSE:
-        matches: list[str] = finder.findall(text)
+        matches: list[str] = finder.findall(text, timeout=timeout)
         if "".join(matches) == text:  # the usual case, and a quick one: nothing was skipped
             return matches
-    cuts = {at for match in finder.finditer(seen) if match[0] for at in match.span()}
+    cuts = {at for match in finder.finditer(seen, timeout=timeout) if match[0] for at in match.span()}
     return [text[start:end] for start, end in pairwise(sorted({0, *cuts, len(text)}))]
 
 # %% ../../nbs/internals/text/patterns.ipynb #e99004c9
-def cut_words(data: bytes, pattern: str | None = "gpt2", *, pin: bool = False) -> list[bytes]:
+def cut_words(
+    data: bytes, pattern: str | None = "gpt2", *, pin: bool = False, timeout: float | None = None
+) -> list[bytes]:
     "The words of `data`. No word is empty, and joined they give `data` back."
     if pattern is None:
         return [data] if data else []
     text = data.decode("utf-8", "surrogateescape")
-    words = _cut(text, compile_pattern(pattern), pin or pattern in PATTERNS)
+    words = _cut(text, compile_pattern(pattern), pin or pattern in PATTERNS, timeout)
     return [word.encode("utf-8", "surrogateescape") for word in words if word]

@@ -24,6 +24,7 @@ from bpe_nb._text.added_tokens import (
     TokenFinder,
     checked_special_tokens,
 )
+from .automaton import Automaton, automaton_of, words_by_tables
 from .dialects import with_sets_spelled_out
 from .normalizing import SPACE_MARK, Normalizer
 from .patterns import NAMED, SENTENCEPIECE, compile_pattern, cut_words, regex_of
@@ -51,11 +52,26 @@ class Split:
     def __post_init__(self) -> None:
         vars(self).update(pattern=checked_pattern(self.pattern))
 
-    def words(self, text: bytes) -> list[bytes]:
+    def automaton(self) -> Automaton | str:
+        "The pattern as tables, or else the reason why it has none. With no pattern, a text is one word."
+        source = regex_of(self.pattern or r"(?s).+")
+        return automaton_of(source, self.pinned or self.pattern in NAMED, self.spelled)
+
+    def _by_regex(self, text: bytes, timeout: float | None) -> list[bytes]:
         source = self.pattern and regex_of(self.pattern)
         if self.spelled:
-            return [from_gpt2(word.decode()) or b"" for word in cut_words(to_gpt2(text).encode(), source)]
-        return cut_words(text, source, pin=self.pinned or self.pattern in NAMED)
+            words = cut_words(to_gpt2(text).encode(), source, timeout=timeout)
+            return [from_gpt2(word.decode()) or b"" for word in words]
+        return cut_words(text, source, pin=self.pinned or self.pattern in NAMED, timeout=timeout)
+
+    def words(self, text: bytes) -> list[bytes]:
+        try:
+            return self._by_regex(text, None if self.pattern in NAMED else 0.01 + 2e-6 * len(text))
+        except TimeoutError:
+            automaton = self.automaton()
+        if isinstance(automaton, str):
+            return self._by_regex(text, None)
+        return words_by_tables(automaton, text, self.spelled)
 
     def may_cut(self, before: str, after: str) -> bool:
         return may_cut(self.pattern, before, after)

@@ -13,8 +13,8 @@ from processes import DECODE, posix_only, python
 
 import bpe_nb
 from bpe_nb._basics import cache
-from bpe_nb._engine import automaton, kernel_names
-from bpe_nb._text.splitting import Split
+from bpe_nb._engine import kernel_names
+from bpe_nb._text import automaton
 
 NAMES = {letter: f"{cache.digest(letter)}.example" for letter in "abcde"}
 
@@ -125,10 +125,12 @@ def test_a_failure_to_build_an_automaton_is_not_kept(folder, monkeypatch):
     def too_deep(*_):
         raise RecursionError("too deep")
 
+    automaton.automaton_of.cache_clear()
     with monkeypatch.context() as patch:
         patch.setattr(automaton, "_built", too_deep)
-        assert automaton.automaton_of(Split("a+|b")) == "too deep"
-    assert isinstance(automaton.automaton_of(Split("a+|b")), automaton.Automaton)
+        assert automaton.automaton_of("a+|b") == "too deep"
+    automaton.automaton_of.cache_clear()  # as in a later process
+    assert isinstance(automaton.automaton_of("a+|b"), automaton.Automaton)
 
 
 def test_whatever_a_kernel_takes_from_another_layer_is_in_its_key():

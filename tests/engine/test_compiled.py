@@ -19,10 +19,12 @@ from bpe_nb._basics.running import Run
 from bpe_nb._basics.unicode import pinned
 from bpe_nb._engine import counter, encoder
 from bpe_nb._engine.compiled import Compiled
+from bpe_nb._engine.plain import Plain
 from bpe_nb._engine.plain_trainer import TIE_BREAKS
 from bpe_nb._engine.scanner import first_broken
 from bpe_nb._jobs.counting import count_pieces
 from bpe_nb._model.counts import add_counts
+from bpe_nb._model.words import Packed
 from bpe_nb._text.blocks import blocks, chunks_of
 from bpe_nb._text.patterns import NAMED, PATTERNS, cut_words, regex_of
 from bpe_nb._text.plans import may_cut
@@ -122,7 +124,7 @@ def many_words():
 
 
 def test_counts_survive_full_tables(many_words, monkeypatch):
-    monkeypatch.setattr(counter, "_N_SLOTS", 512)
+    monkeypatch.setattr(counter, "_N_SLOTS", 2048)
     splitter = Splitter.for_training("gpt2", [])
     some = blocks(chunks_of(many_words.split(b"dddd")), Cutting(splitter, 20_000))
     parts = list(count_pieces(pieces_of(some, run := Run("compiled", 2)), splitter, run, max_words=500))
@@ -138,11 +140,30 @@ def test_counts_survive_a_growing_table(many_words):
     assert dict(found) == words_in(documents)
 
 
-def test_ids_survive_a_full_cache(many_words, monkeypatch):
-    monkeypatch.setattr(encoder, "_MOST_SLOTS", 1024)
-    plain = bpe_nb.train(many_words[:20_000], 400, engine="plain")
-    compiled = Tokenizer(plain.vocab, plain.merges, engine="compiled")
-    assert compiled.encode(many_words) == plain.encode(many_words)
+@pytest.mark.parametrize("first_id", [0, 70_000])
+def test_ids_survive_a_cache_that_keeps_forgetting(many_words, first_id, monkeypatch):
+    "There are few slots, and so little room for long words that it runs out again and again."
+    monkeypatch.setattr(encoder, "_MOST_SLOTS", 512)
+    trained = bpe_nb.train(many_words[:20_000], 400, engine="plain")
+    vocab = {first_id + id_: token for id_, token in trained.vocab.items()}
+    plain, compiled = (Tokenizer(vocab, trained.merges, engine=engine) for engine in ("plain", "compiled"))
+    texts = [many_words[:200_000], *many_words[:100_000].split(b"ddd")]
+    assert [compiled.encode(text) for text in texts] == [plain.encode(text) for text in texts]
+    assert len(compiled._encoder.switch.final.idle[-1].cache.slots) == 512
+
+
+@pytest.mark.parametrize("missing", [b"", b"c"])
+def test_engines_find_the_same_merges_behind_ranks(missing):
+    rng = random.Random(0)
+    for _ in range(30):
+        made = [b"a", b"b", b"c"]
+        made += [bytes(rng.choices(b"abc", k=rng.randint(2, 5))) for _ in range(20)]
+        for _ in range(200):
+            made.append((rng.choice(made) + rng.choice(made))[:40])
+        tokens = sorted({*BYTE_TOKENS, *made} - {missing})
+        rng.shuffle(tokens)
+        packed = Packed.of(tokens, range(len(tokens)))
+        assert Compiled.last_merges(packed).tolist() == Plain.last_merges(packed).tolist()
 
 
 @pytest.mark.parametrize("tie_break", TIE_BREAKS)

@@ -1,4 +1,4 @@
-"""The encoder's short cuts change no id: head starts within a word, and one kernel call for a short text."""
+"""The encoder's short cuts change no id: head starts within a word, and one call for a short text."""
 
 import random
 
@@ -60,4 +60,4 @@ def test_a_short_text_after_each_way_for_the_kernel_to_stop(pattern):
         for text in usual:
             assert compiled.encode(text, ordinary=False) == plain.encode(text, ordinary=False)
             assert compiled.encode_ordinary(text) == plain.encode_ordinary(text)
-    assert compiled._encoder.short(b"aa\n<s>", True) == [255, 10, 256]
+    assert compiled.encode(b"aa\n<s>", ordinary=False) == [255, 10, 256]

@@ -1,18 +1,15 @@
 """Memory, open files and work follow the size of the job. Work is counted in steps, never timed."""
 
 import sys
-from collections import Counter
 
 import numpy as np
 import pytest
-from pipelines import with_steps, words_in
+from pipelines import with_steps
 from processes import linux_only, python
 
 import bpe_nb
-from bpe_nb import Corpus, Tokenizer, samples
+from bpe_nb import Tokenizer, samples
 from bpe_nb._basics import pools
-from bpe_nb._engine import pipeline
-from bpe_nb._engine.spans import N_REREAD
 
 RESIDENT = """
 import re, threading, bpe_nb
@@ -59,7 +56,8 @@ def encode(*arguments, real=Workspace.encode):  # All 64 hold a workspace at the
     return n_ids
 
 Workspace.encode = encode
-threads = [threading.Thread(target=tokenizer.count, args=[(text * 9)[:500_000]]) for _ in range(64)]
+data = bytearray((text * 9)[:500_000].encode())  # which no builtin takes
+threads = [threading.Thread(target=tokenizer.count, args=[data]) for _ in range(64)]
 [thread.start() for thread in threads], [thread.join() for thread in threads]
 print(resident_mib() - before)
 """
@@ -94,35 +92,6 @@ def test_a_growing_workspace_gives_the_plain_ids_at_every_size(options):
             )
         fresh, word = bpe_nb.load(plain, engine="compiled"), "and " + "the" * size
         assert fresh.encode(word, dropout=0.3, seed=1) == plain.encode(word, dropout=0.3, seed=1)
-
-
-@pytest.mark.filterwarnings("ignore:training stopped")
-@pytest.mark.parametrize("pattern", [r"[^\n]*\n", r"(?:aa)*b|\s", r"\w+\.|\d", [r"[^\n]*\n", "gpt2"]])
-@pytest.mark.long
-def test_a_pattern_that_rereads_its_text_is_left_to_regex(pattern, monkeypatch):
-    def split_slowly(buffer, split, real=pipeline.SpanBuffer.split_slowly):
-        given_up.append(buffer.spans.state[N_REREAD])
-        real(buffer, split)
-
-    given_up = []
-    monkeypatch.setattr(pipeline.SpanBuffer, "split_slowly", split_slowly)
-    lines = "one. 1 aab\ntwo\n" * 400
-    documents = [lines, "", lines + "a" * 3000 + "<s>" + lines, "a" * 2000, lines]
-    options = {"pattern": pattern, "special_tokens": ["<s>"]}
-    plain, compiled = (
-        bpe_nb.count_files(Corpus.from_documents(documents), engine=engine, **options)
-        for engine in ("plain", "compiled")
-    )
-    assert compiled == plain and compiled.special_counts == {"<s>": 1} and len(given_up) == 1
-    if isinstance(pattern, str):
-        assert Counter(compiled) == words_in(documents, pattern, ["<s>"])
-    plain = bpe_nb.train_counts(plain, 265, engine="plain")
-    compiled = bpe_nb.load(plain, engine="compiled")
-    assert (
-        compiled.encode_batch(documents, ordinary=False) == plain.encode_batch(documents, ordinary=False)
-        and len(given_up) == 2
-    )
-    assert compiled.encode(lines) == plain.encode(lines) and len(given_up) == 2
 
 
 def n_steps(work):

@@ -7,7 +7,8 @@ from itertools import pairwise
 
 import pytest
 import regex
-from pipelines import scanned
+from pipelines import scanned, words_in
+from processes import python
 from published import ROUNDS
 
 import bpe_nb
@@ -15,8 +16,10 @@ from bpe_nb._engine.pipeline import Pipeline, SpanBuffer
 from bpe_nb._engine.scanner import scanner_of
 from bpe_nb._engine.spans import TEXT, read_spans
 from bpe_nb._text.added_tokens import AddedToken
+from bpe_nb._text.automaton import words_by_tables
 from bpe_nb._text.blocks import Block
 from bpe_nb._text.normalizing import NORMAL_FORMS, Normalizer
+from bpe_nb._text.patterns import cut_words
 from bpe_nb._text.splitting import Split, Splitter
 
 CHARACTERS = [*"aabAK1 \n\t!'_éЖжſ\u212a文あ😀\u0301\u00a0", "  ", "ab"]
@@ -72,7 +75,7 @@ def random_texts(rng, scraps, n):
 
 @pytest.fixture(autouse=True)
 def keeping_no_tables(monkeypatch):
-    monkeypatch.setattr("bpe_nb._engine.automaton.prepared", lambda label, key, make, is_sound: make())
+    monkeypatch.setattr("bpe_nb._text.automaton.prepared", lambda label, key, make, is_sound: make())
 
 
 def test_generated_patterns_split_as_regex_does():
@@ -88,7 +91,8 @@ def test_generated_patterns_split_as_regex_does():
                 regex.findall(split.pattern, text := data.decode(errors="surrogateescape"), timeout=0.5)
             except TimeoutError:
                 continue
-            assert scanned(data, split) == (words := split.words(data)), (split, data)
+            words = cut_words(data, split.pattern, pin=split.pinned)
+            assert scanned(data, split) == words_by_tables(split.automaton(), data) == words, (split, data)
             cuts = [0, *(i for i in range(1, len(text)) if split.may_cut(*text[i - 1 : i + 1])), None]
             parts = (text[i:j].encode(errors="surrogateescape") for i, j in pairwise(cuts))
             assert [word for part in parts for word in split.words(part)] == words, (split, data)
@@ -110,6 +114,38 @@ def test_written_patterns_have_tables(pattern):
     rng, split = random.Random(pattern), Split(pattern)
     for data in random_texts(rng, [*map(str.encode, CHARACTERS), b"\xff", b"\xfe"], 200):
         assert scanned(data, split) == split.words(data)
+
+
+FAR_SIGHTED = [r"[^.;]+[.;]", r"[^\n]*\n", r"(?:aa)*b|\s", r"\w+\.|\d", r"\s+$|(?<=a)a+b"]
+
+
+@pytest.mark.parametrize("pattern", FAR_SIGHTED)
+def test_words_that_reach_across_lanes_and_spans(pattern):
+    "In long runs of one character, a lane's first state depends on text that is several lanes away."
+    rng = random.Random(pattern)
+    scraps = [*map(str.encode, "aab .\n1é文"), b"<s>", b"\xe2"]
+    documents = [
+        b"".join(rng.choice(scraps) * rng.choice([1, 1, 2, 3, 64, 201]) for _ in range(rng.randint(0, 6)))
+        for _ in range(150)
+    ]
+    for data in documents:
+        assert scanned(data, Split(pattern)) == cut_words(data, pattern), data
+    corpus = bpe_nb.Corpus.from_documents(documents)
+    counts = bpe_nb.count_files(corpus, pattern=pattern, special_tokens=["<s>"], engine="compiled")
+    assert dict(counts) == words_in(documents, pattern, ["<s>"])
+
+
+@pytest.mark.parametrize("engine", ["plain", "compiled"])
+def test_a_pattern_that_regex_would_take_hours_over(engine):
+    "`regex` reads to the end from each character of the first text, and tries every division of the second."
+    code = f"""
+import bpe_nb
+for pattern, text in [(r"[^.;]+[.;]", "a." + "so on " * 150_000), (r"(?:a|aa)+b|[.]", "a." + "a" * 200)]:
+    tokenizer = bpe_nb.train("", 256, pattern=pattern, engine={engine!r})
+    counts = bpe_nb.count_files(bpe_nb.Corpus.from_documents([text]), pattern=pattern, engine={engine!r})
+    print(max(map(len, counts)), tokenizer.count(text))
+"""
+    assert python(code).stdout == "900000 900002\n200 202\n"
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,9 +16,12 @@ from places import ROOT
 from processes import DECODE, linux_only, posix_only, python
 
 import bpe_nb
+from bpe_nb._engine.backends import Switch, prepare
 from bpe_nb._engine.kernel_names import KERNELS_OF_JOB, is_on_disk
 from bpe_nb._engine.kernels import load8, store8
 from bpe_nb._engine.merger import _enter
+from bpe_nb._engine.plain import Plain
+from bpe_nb._text.documents import WORTH_COMPILING
 
 
 def test_a_small_job_loads_nothing_heavy(tmp_path):
@@ -46,10 +50,10 @@ def test_a_compile_is_announced_kept_and_never_stale(tmp_path):
 
     helpers = tmp_path / "bpe_nb" / "_engine" / "kernels.py"  # not the file of the kernel that is kept
     helpers.write_text(
-        helpers.read_text("utf-8").replace("_store8(array, at, value)", "_store8(array, at, value + 2)"),
+        helpers.read_text("utf-8").replace("_store8(array, at, value)", "_store8(array, at, value ^ 1)"),
         "utf-8",
     )
-    assert python(DECODE, tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache").stdout == "cdcd\n"
+    assert python(DECODE, tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache").stdout == "c`c`\n"
 
 
 def test_bounds_checking_reaches_the_intrinsics():
@@ -286,11 +290,101 @@ import bpe_nb
 tokenizer = bpe_nb.Tokenizer({0: b"a", 1: b"b"}, [])
 for _ in range(100):
     assert tokenizer.decode([0, 1] * 20_000) == "ab" * 20_000
-print(type(tokenizer._decoder.switch.final.__self__).__name__)
+switch = tokenizer._decoder.switch
+switch.chooser.join()
+tokenizer.decode([0])
+switch.chooser.join()
+print(type(switch.final).__name__)
 """
     done = python(code, NUMBA_CACHE_DIR=tmp_path)
     assert (done.stdout, done.stderr.count("\n")) == ("CompiledDecoder\n", 1)
     assert "compiling the kernels" in done.stderr
+
+
+def test_small_calls_go_on_while_another_thread_starts_the_engine():
+    can_start = threading.Event()
+
+    def make(backend):
+        assert backend is Plain or can_start.wait(600)
+        return backend
+
+    switch = Switch("auto", "decode", make)
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(switch.after, [100_000] * 40)) == {Plain}
+    can_start.set()
+    switch.chooser.join()
+    switch.after(1)
+    switch.chooser.join()
+    assert switch.after(1).__name__ == "Compiled"
+
+
+def test_an_error_in_starting_the_engine_reaches_the_caller(capfd):
+    def make(backend):
+        if backend is not Plain:
+            raise MemoryError
+        return backend
+
+    switch = Switch("auto", "decode", make)
+    switch.n_bytes = switch.work = WORTH_COMPILING
+    assert switch.after(1) is Plain
+    switch.chooser.join()
+    with pytest.raises(MemoryError):
+        switch.after(1)
+    assert capfd.readouterr().err == ""
+
+
+def test_small_calls_hear_of_an_obstacle_at_their_own_line():
+    code = """
+import bpe_nb
+tokenizer = bpe_nb.Tokenizer({0: b"a"}, [])
+for _ in range(40):
+    tokenizer.decode([0] * 100_000)
+"""
+    warnings = python(code, NUMBA_DISABLE_JIT=1).stderr
+    assert (
+        warnings.startswith("<string>:5: UserWarning: NUMBA_DISABLE_JIT") and warnings.count("Warning") == 1
+    )
+
+
+@posix_only
+def test_a_fork_while_llvm_is_locked():
+    code = """
+import os, signal, threading, time, bpe_nb, llvmlite.binding as llvm
+
+def check_slowly():
+    with llvm.ffi.lib._lock:
+        is_locked.set()
+        time.sleep(0.5)
+
+real, llvm.check_jit_execution, is_locked = llvm.check_jit_execution, check_slowly, threading.Event()
+tokenizer = bpe_nb.Tokenizer({0: b"a"}, [], engine="compiled")
+threading.Thread(target=bpe_nb._engine.backends.why_not_compiled).start()
+is_locked.wait()
+llvm.check_jit_execution = real
+if os.fork() == 0:
+    signal.alarm(120)
+    os.write(1, tokenizer.decode_bytes([0]))
+    os._exit(0)
+os.wait()
+"""
+    assert python(code).stdout == "a"
+
+
+def test_calls_from_a_second_thread_start_the_engine():
+    prepare(["encode"])
+    code = """
+import threading, bpe_nb
+tokenizer = bpe_nb.Tokenizer({0: b"a", 1: b"aa"}, [(b"a", b"a")])
+switch = tokenizer._encoder.switch
+tokenizer.encode("aaa")
+assert switch.chooser is None
+second = threading.Thread(target=tokenizer.encode, args=["aaa"])
+second.start()
+second.join()
+switch.chooser.join()
+print(type(switch.final).__name__, tokenizer.encode("aaa"))
+"""
+    assert python(code).stdout == "CompiledEncoder [1, 0]\n"
 
 
 def test_a_job_of_many_blocks_does_not_list_the_cache_for_each(monkeypatch):

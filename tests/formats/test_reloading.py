@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import random
 
 import pytest
 
@@ -10,8 +9,6 @@ import bpe_nb
 from bpe_nb import samples
 from bpe_nb._basics import cache
 from bpe_nb._formats import reloading
-from bpe_nb._formats.ranks import last_merge, last_merges
-from bpe_nb.stages import BYTE_TOKENS
 
 TEXT = samples.prose()[:6000]
 RECALLED = []
@@ -91,17 +88,3 @@ def test_a_damaged_entry_is_made_again(folder, damage):
     again, last = bpe_nb.load(folder), bpe_nb.load(folder)
     assert (is_from_the_cache(again), is_from_the_cache(last)) == (False, True)
     assert again == last == first
-
-
-def test_merges_in_bulk_are_those_of_each_token_alone():
-    rng = random.Random(0)
-    for _ in range(30):
-        made = [b"a", b"b", b"c"]
-        made += [bytes(rng.choices(b"abc", k=rng.randint(2, 5))) for _ in range(20)]
-        for _ in range(200):
-            made.append((rng.choice(made) + rng.choice(made))[:40])
-        tokens = sorted({*BYTE_TOKENS, *made})
-        rng.shuffle(tokens)
-        ranks = {token: rank for rank, token in enumerate(tokens)}
-        found = [(tokens[left], tokens[right]) if left >= 0 else None for left, right in last_merges(tokens)]
-        assert found == [last_merge(token, ranks) if len(token) > 1 else None for token in tokens]
