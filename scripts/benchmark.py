@@ -82,6 +82,8 @@ def _run_once(contest: Contest, label: str, folder: Path) -> tuple[float, float,
     code = f"from benchmark import run_here; found = run_here({contest.job!r}, {arguments})"
     if contest.job == "script":
         code = f"from contestants import script; found = 0, 1, script({arguments})"
+    if contest.job == "server":
+        code = f"from contestants import server; longest, n = server({arguments}); found = longest, 1, n"
     with TemporaryDirectory() as empty:
         caches = ("XDG_CACHE_HOME", "NUMBA_CACHE_DIR") if contest.name.startswith("first") else ()
         code = f"from contestants import Path, peak_mib; {code}; print(*found, peak_mib())"
@@ -97,7 +99,7 @@ def run_contest(contest: Contest, folder: Path, n_runs: int) -> Iterator[dict[st
         if who in ("obvious", "plain") or util.find_spec(who)
     }
     agreed: dict[str, int] = {}
-    n_untimed = int(contest.job in ("script", "shards"))
+    n_untimed = int(contest.job in ("script", "server", "shards"))
     for label in [*runs] * (n_untimed + n_runs):
         if label not in runs or sum(run[0] for run in runs[label]) > 10 * n_runs:
             continue
@@ -174,8 +176,12 @@ def programme(corpora: list[Path], folder: Path) -> Iterator[Contest]:
             yield Contest(f"script {name}", "script", part, encoders[name])
     for name, label in {"GPT-2": "10 MB", "o200k": "1 kB"}.items():
         yield Contest(f"first {name}", "script", folder / f"{label}.txt", encoders[name])
+    for name in ("GPT-2", "o200k"):
+        yield Contest(f"server {name}", "server", folder / "10 MB.txt", encoders[name])
     for form in ("txt", "jsonl", "jsonl.gz", "parquet"):
         yield Contest(f"shards {form}", "shards", first, _among("bpe_nb", "gigatoken", form=form))
+    entrants = _among("bpe_nb", "gigatoken", form="jsonl", model=models["o200k"])
+    yield Contest("shards jsonl-o200k", "shards", first, entrants)
     small = _sample(first, 2_000_000, folder / f"start of {first.name}")
     ladder = _among("bpe_nb", "gigatoken", "rustbpe", "plain", "obvious", size=1000)
     yield Contest("ladder", "train", small, ladder)

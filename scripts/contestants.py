@@ -9,9 +9,11 @@ import io
 import json
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -187,8 +189,8 @@ def _shard_files(path: Path, folder: Path, form: str) -> list[str]:
     return [*map(str, files)]
 
 
-def shards(who: str, path: Path, folder: Path, form: str) -> Work:
-    tokenizer, files = _load(who, folder / "GPT-2.json"), _shard_files(path, folder, form)
+def shards(who: str, path: Path, folder: Path, form: str, model: str = "GPT-2.json") -> Work:
+    tokenizer, files = _load(who, folder / model), _shard_files(path, folder, form)
     if who == "bpe_nb":
         shutil.rmtree(out := folder / "shards", ignore_errors=True)
         options = {"separator": END} if form == "txt" else {}
@@ -204,6 +206,27 @@ def shards(who: str, path: Path, folder: Path, form: str) -> Work:
 # A whole script, which is timed from outside: it imports the library, loads a tokenizer and encodes a text.
 def script(who: str, path: Path, folder: Path, model: str) -> int:
     return _n_ids(who, _load(who, folder / model), [path.read_bytes().decode().replace(END, "\n")])
+
+
+# A server that has just loaded its tokenizer. Each of eight threads encodes a request of 2,000 characters,
+# waits a millisecond as if for the network, and takes the next. The time is that of the slowest request.
+def server(who: str, path: Path, folder: Path, model: str) -> tuple[float, int]:
+    text = path.read_bytes().decode().replace(END, "\n")
+    requests = [text[at : at + 2000] for at in range(0, len(text), 2000)]
+    tokenizer = _load(who, folder / model)
+
+    def serve(thread: int) -> list[tuple[float, int]]:
+        served = []
+        for request in requests[thread::8]:
+            time.sleep(0.001)
+            start = time.perf_counter()
+            n_ids = _n_ids(who, tokenizer, [request])
+            served.append((time.perf_counter() - start, n_ids))
+        return served
+
+    with ThreadPoolExecutor(8) as pool:
+        seconds, sizes = zip(*chain.from_iterable(pool.map(serve, range(8))))
+    return max(seconds), sum(sizes)
 
 
 # An application has its text in memory. These jobs encode short lines one call at a time, encode a batch of
