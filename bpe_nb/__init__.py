@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['train', 'train_files', 'train_counts', 'load', 'Tokenizer', 'Corpus', 'count_files', 'load_counts', 'WordCounts',
            'TokenFiles', 'compression_curve', 'CompressionCurve', 'compare', 'Comparison', 'Scores', 'StreamDecoder',
-           'audit', 'Audit', 'TokenUse']
+           'audit', 'Audit', 'TokenUse', 'EncodedChat', 'SourceSize']
 
-# %% ../nbs/api.ipynb #96cc09a9
+# %% ../nbs/api.ipynb #5b45e2b4
 import importlib as _importlib
 import typing as _typing
 
@@ -17,6 +17,8 @@ from ._compat import register_old_modules as _register_old_modules
 if _typing.TYPE_CHECKING:
     from bpe_nb import classic, display, plots, samples, stages, study
     from bpe_nb._corpus.corpus import Corpus
+    from bpe_nb._jobs.chats import EncodedChat
+    from bpe_nb._jobs.manifests import SourceSize
     from bpe_nb._jobs.shard_folders import TokenFiles
     from bpe_nb._model.counts import WordCounts, load_counts
     from bpe_nb._study.audit import Audit, TokenUse, audit
@@ -29,16 +31,18 @@ if _typing.TYPE_CHECKING:
 _all_ = [
     "train", "train_files", "train_counts", "load", "Tokenizer", "Corpus", "count_files", "load_counts",
     "WordCounts", "TokenFiles", "compression_curve", "CompressionCurve", "compare", "Comparison", "Scores",
-    "StreamDecoder", "audit", "Audit", "TokenUse",
+    "StreamDecoder", "audit", "Audit", "TokenUse", "EncodedChat", "SourceSize",
 ]
 # fmt: on
 
-# %% ../nbs/api.ipynb #97f4e8d7
+# %% ../nbs/api.ipynb #82607419
 _HOMES = {
     "_training": ("train", "train_files", "train_counts", "count_files"),
     "_tokenizer": ("load", "Tokenizer", "StreamDecoder"),
     "_corpus.corpus": ("Corpus",),
     "_model.counts": ("WordCounts", "load_counts"),
+    "_jobs.chats": ("EncodedChat",),
+    "_jobs.manifests": ("SourceSize",),
     "_jobs.shard_folders": ("TokenFiles",),
     "_study.curves": ("compression_curve", "CompressionCurve"),
     "_study.audit": ("audit", "Audit", "TokenUse"),

@@ -70,6 +70,8 @@ website:
             contents: internals/corpus/*.ipynb
           - section: Formats
             contents: internals/formats/*.ipynb
+          - section: Chats
+            contents: internals/chat/*.ipynb
           - section: Jobs
             contents: internals/jobs/*.ipynb
           - section: New vocabularies

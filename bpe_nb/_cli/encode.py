@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['encode', 'decode']
 
-# %% ../../nbs/internals/cli/encode.ipynb #d361c650
+# %% ../../nbs/internals/cli/encode.ipynb #b6bb3547
 import os
 from typing import Any
 
@@ -13,6 +13,7 @@ import click
 
 from bpe_nb._cli.options import (
     byte_size,
+    chat_option,
     check_files,
     engine_option,
     id_or_token,
@@ -27,9 +28,10 @@ from bpe_nb._cli.options import (
     sources_of,
 )
 
-# %% ../../nbs/internals/cli/encode.ipynb #b33908b3
+# %% ../../nbs/internals/cli/encode.ipynb #f311436d
 _ID_TYPES = click.Choice(["uint16", "uint32"])
 _framing_options = options(
+    chat_option,
     click.option(
         "--start-of-document",
         type=id_or_token,
@@ -101,7 +103,7 @@ def _wants_shards(output: str, framing: dict[str, Any], sharding: dict[str, Any]
         raise click.UsageError("--dropout cannot write shards; name a .bin or .npy file with -o")
     return is_folder
 
-# %% ../../nbs/internals/cli/encode.ipynb #8e4e6cbb
+# %% ../../nbs/internals/cli/encode.ipynb #350c19db
 @click.command()
 @click.argument("model")
 @click.argument("files", nargs=-1)
@@ -117,11 +119,12 @@ def encode(model: str, files: tuple[str, ...], output: str, engine: str, **given
     """Turn the text in FILES into ids.
 
     MODEL is a file, a folder or a Hugging Face hub name. FILES are files, folders or globs of text,
-    JSON, CSV, Parquet or Arrow, compressed or not; with none, standard input is read. NAME=PATH is read
-    as PATH.
+    JSON, CSV, Parquet or Arrow, compressed or not; with none, standard input is read. NAME=PATH gives a
+    source a name, under which the manifest of a folder lists its size.
 
     Without -o, the ids are printed in decimal, a line for each document. A folder gets shards, an index
-    of the documents and a manifest; if that run is stopped, the same command goes on with it.
+    of the documents and a manifest; if that run is stopped, the same command goes on with it. With
+    --chat, each file of ids gets a loss mask beside it.
 
     Decoding gives back one plain file as UTF-8 with no BOM; with --format raw, the very bytes of any file.
     A model that normalizes is the exception: a SentencePiece-style one gives back U+2581 as a space.

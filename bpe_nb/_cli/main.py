@@ -23,7 +23,7 @@ from typing import Any
 
 import click
 
-# %% ../../nbs/internals/cli/main.ipynb #705cafe3
+# %% ../../nbs/internals/cli/main.ipynb #111efc4f
 COMMANDS = {
     "Train": {
         "train": ("train", "Learn a vocabulary from text or from counts."),
@@ -32,6 +32,7 @@ COMMANDS = {
     "Use": {
         "encode": ("encode", "Turn text into ids: printed, in one file, or in shards."),
         "decode": ("encode", "Turn ids back into text."),
+        "shuffle": ("shuffle", "Write the documents of a folder of shards in a random order."),
         "tokens": ("tokens", "Count the tokens in files, as wc counts words."),
         "convert": ("convert", "Write a model in another library's format."),
         "compile": ("compile", "Prepare the engine ahead of time, as for a container image."),

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Command', 'Decorator', 'reading_options', 'per_file_option', 'weights_option', 'mixing_options', 'engine_option',
-           'progress_option', 'running_options', 'scheduler_option', 'model_options', 'special_option',
+           'chat_option', 'progress_option', 'running_options', 'scheduler_option', 'model_options', 'special_option',
            'merging_options', 'options', 'byte_size', 'id_or_token', 'or_stdin', 'corpus_of', 'name_in', 'named_models',
            'sources_of', 'parallel_of', 'weights_of', 'mix_of', 'pattern_of', 'load_tokenizer', 'check_files',
            'warn_of', 'check_output', 'checked_corpus', 'report']
@@ -128,11 +128,12 @@ def named_models(models: Iterable[str], taken: Iterable[str] = ()) -> dict[str, 
         raise click.UsageError(f"two tokenizers are named {repeated[0]!r}")
     return dict(named)
 
-# %% ../../nbs/internals/cli/options.ipynb #c38b7c6c
+# %% ../../nbs/internals/cli/options.ipynb #8fab40c2
 per_file_option = click.option("--per-file", is_flag=True, help="Measure each file as a source of its own.")
 
 
 def _source_for_each_file(corpus: "Corpus") -> "dict[str, Corpus]":
+    from bpe_nb._basics.messages import counted
     from bpe_nb._cli.main import say
     from bpe_nb._corpus.corpus import with_sources
 
@@ -140,8 +141,7 @@ def _source_for_each_file(corpus: "Corpus") -> "dict[str, Corpus]":
     files = with_text or corpus._sources
     n_empty = len(corpus._sources) - len(files)
     if n_empty:
-        noun = "file" if n_empty == 1 else "files"
-        say("note", f"passing over {n_empty:,} empty {noun}")
+        say("note", f"passing over {counted(n_empty, 'empty file')}")
     return {file.name: with_sources(corpus, [file]) for file in files}
 
 # %% ../../nbs/internals/cli/options.ipynb #e625eed1
@@ -216,12 +216,15 @@ def mix_of(
     sources = sources_of(files, reading, named=bool(mixing))
     return sources, {"weights": weights or None, "fair_on": parallel or None}
 
-# %% ../../nbs/internals/cli/options.ipynb #ab2c98fd
+# %% ../../nbs/internals/cli/options.ipynb #8b0aded2
 engine_option = click.option(
     "--engine",
     type=click.Choice(["auto", "plain", "compiled"]),
     default="auto",
     help="Which code runs; the result is the same.",
+)
+chat_option = click.option(
+    "--chat", is_flag=True, help="Each row is a conversation, in the field messages. Needs transformers."
 )
 progress_option = click.option(
     "--progress/--no-progress", default=None, help="Show progress on standard error. [default: in a terminal]"

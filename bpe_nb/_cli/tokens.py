@@ -5,13 +5,15 @@
 # %% auto #0
 __all__ = ['tokens']
 
-# %% ../../nbs/internals/cli/tokens.ipynb #7ee18f81
+# %% ../../nbs/internals/cli/tokens.ipynb #4a3d5fff
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from .main import cause_of, say
 from bpe_nb._cli.options import (
+    chat_option,
     check_files,
     corpus_of,
     load_tokenizer,
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from bpe_nb._basics.running import Run
     from bpe_nb._corpus.corpus import Corpus
     from bpe_nb._jobs.encoding import Encoder
+    from bpe_nb._jobs.framing import Framing
+    from bpe_nb._tokenizer import Tokenizer
 
 # %% ../../nbs/internals/cli/tokens.ipynb #845d76aa
 def _n_tokens(file: "Corpus", encoder: "Encoder", special: bool, run: "Run") -> int:
@@ -41,7 +45,37 @@ def _n_tokens(file: "Corpus", encoder: "Encoder", special: bool, run: "Run") -> 
         say("note", f"counting all of {source.name} as plain text")
         return _n_tokens(as_corpus(file, {"format": "text"}), encoder, special, run)
 
-# %% ../../nbs/internals/cli/tokens.ipynb #0d1fceaa
+# %% ../../nbs/internals/cli/tokens.ipynb #66d0f0bb
+def _n_chat_tokens(file: "Corpus", framing: "Framing", run: "Run") -> tuple[int, int]:
+    "All the tokens of some conversations, and those that are trained on."
+    from bpe_nb._text.documents import logging_to_bar
+
+    n_all = n_trained = 0
+    documents = framing.documents([file])
+    with logging_to_bar(run, "Counting", documents.size) as log:
+        for ((ids, _, mask),) in framing.encoder.map(framing.encode, framing.pieces(documents, run, log)):
+            assert mask is not None
+            n_all += len(ids)
+            n_trained += int(mask.sum())
+    return n_all, n_trained
+
+
+def _counter(
+    tokenizer: "Tokenizer", corpus: "Corpus", chat: bool, ordinary: bool, run: "Run"
+) -> Callable[["Corpus"], tuple[int, ...]]:
+    "What gives the columns for one file."
+    from bpe_nb._jobs.framing import framing_for
+
+    if not chat:
+        return lambda file: (_n_tokens(file, tokenizer._encoder, not ordinary, run),)
+    framing = framing_for(tokenizer._chat_encoder, [corpus], ordinary=ordinary)
+    return lambda file: _n_chat_tokens(file, framing, run)
+
+
+def _columns(numbers: Iterable[int], width: int = 9) -> str:
+    return " ".join(f"{number:{width}}" for number in numbers)
+
+# %% ../../nbs/internals/cli/tokens.ipynb #c8c3d2e3
 @click.command()
 @click.argument("model")
 @click.argument("paths", nargs=-1)
@@ -50,6 +84,7 @@ def _n_tokens(file: "Corpus", encoder: "Encoder", special: bool, run: "Run") -> 
     default=True,
     help="Count text that spells a special token as text, or as that token. [default: as text]",
 )
+@chat_option
 @reading_options
 @model_options
 @running_options
@@ -57,6 +92,7 @@ def tokens(
     model: str,
     paths: tuple[str, ...],
     ordinary: bool,
+    chat: bool,
     reading: dict[str, Any],
     loading: dict[str, Any],
     **running: Any,
@@ -66,21 +102,24 @@ def tokens(
     MODEL is a file, a folder or a Hugging Face hub name. With no PATHS, standard input is read. Hidden files
     are left out of folders, and binary files are passed over with a note. In a data set of JSON, CSV,
     Parquet or Arrow, only the field with the text is counted; --format text counts such files whole.
+
+    With --chat there are two columns: all the tokens of the conversations, and those that are trained on.
     """
     from bpe_nb._basics.escape import printable
     from bpe_nb._basics.running import Run
-    from bpe_nb._corpus.corpus import with_sources
+    from bpe_nb._corpus.corpus import as_chats, with_sources
     from bpe_nb._corpus.decoding import NotText
 
     corpus = corpus_of(paths, reading)
+    corpus = as_chats(corpus) if chat else corpus
     check_files(["-"], [corpus], model)
-    encoder = load_tokenizer(model, loading, running["engine"])._encoder
-    run = Run(**running)
+    tokenizer = load_tokenizer(model, loading, running["engine"])
+    count = _counter(tokenizer, corpus, chat, ordinary, Run(**running))
     counts = []
     has_failed = False
     for source in corpus._sources:
         try:
-            n = _n_tokens(with_sources(corpus, [source]), encoder, not ordinary, run)
+            numbers = count(with_sources(corpus, [source]))
         except NotText:
             say("note", f"passing over {source.name}, which is not text")
         except (ValueError, OSError) as error:
@@ -88,11 +127,12 @@ def tokens(
             say("error", cause if source.name in cause else f"{source.name}: {cause}")
             has_failed = True
         else:
-            click.echo(f"{n:9} {printable(source.name)}" if paths else n)
-            counts.append(n)
+            click.echo(f"{_columns(numbers)} {printable(source.name)}" if paths else _columns(numbers, 1))
+            counts.append(numbers)
     if not (counts or has_failed):
         raise ValueError("no file holds text, so nothing was counted")
     if len(corpus._sources) > 1:
-        click.echo(f"{sum(counts):9} total")
+        totals = [sum(numbers[column] for numbers in counts) for column in range(2 if chat else 1)]
+        click.echo(f"{_columns(totals)} total")
     if has_failed:
         raise click.exceptions.Exit(1)

@@ -5,17 +5,18 @@
 # %% auto #0
 __all__ = ['column_pieces']
 
-# %% ../../nbs/internals/corpus/columns.ipynb #e2f2f61a
+# %% ../../nbs/internals/corpus/columns.ipynb #ce7f6aad
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._basics.threads import Lane, flattened
+from .chat_rows import TOOLS, chat_in, without_nulls
 from .decoding import undecodable
 from .opening import StoredFile, decompressed
 from bpe_nb._corpus.rows import (
@@ -34,7 +35,7 @@ from .._text.blocks import Block
 from .._text.documents import BadRow, Piece, PieceStream
 from .._text.ranges import BLOCK_BYTES
 
-# %% ../../nbs/internals/corpus/columns.ipynb #83490d63
+# %% ../../nbs/internals/corpus/columns.ipynb #49f933fd
 _TEXT_TYPES = {"string", "large_string", "string_view", "binary", "large_binary", "binary_view", "null"}
 
 
@@ -47,7 +48,7 @@ def _leaves(fields: Iterable[Any], path: tuple[str, ...] = ()) -> Iterator[tuple
             yield (*path, field.name), field.type
 
 
-def _find_column(schema: Any, name: str, field: str) -> tuple[tuple[str, ...], Any]:
+def _find_column(schema: Any, name: str, field: str, is_text: bool = True) -> tuple[tuple[str, ...], Any]:
     leaves = list(_leaves(schema))
     present = fields_present(".".join(path) for path, _ in leaves)
     found = [leaf for leaf in leaves if leaf[0] == (field,)]
@@ -55,7 +56,7 @@ def _find_column(schema: Any, name: str, field: str) -> tuple[tuple[str, ...], A
     if len(found) != 1:
         raise ValueError(f"{name}: {'more than one' if found else 'no'} field {field!r} {present}")
     path, kind = found[0]
-    if str(kind.value_type if arrow().types.is_dictionary(kind) else kind) not in _TEXT_TYPES:
+    if is_text and str(kind.value_type if arrow().types.is_dictionary(kind) else kind) not in _TEXT_TYPES:
         advice = f"; {JOIN_A_LIST}" if "list<" in str(kind) else ""
         raise ValueError(f"{name}: field {field!r} is of type {kind}, not text {present}{advice}")
     return path, kind
@@ -155,7 +156,56 @@ def _pieces(
                     yield piece()
     yield piece()
 
-# %% ../../nbs/internals/corpus/columns.ipynb #1c45ea3a
+# %% ../../nbs/internals/corpus/columns.ipynb #e67a3c09
+def _read_chats(batch: Any, n_before: int, file: StoredFile, job: Job) -> Iterator[Block | BadRow]:
+    assert job.render
+    rows = list[Row]()
+    with _reporting_damage(file):
+        batch.validate()
+        records = batch.to_pylist()
+    for number, record in enumerate(records, n_before + 1):
+        try:
+            fields = {name: without_nulls(value) for name, value in record.items()}
+            rows.append(chat_in(fields, job.reading, job.render))
+        except ValueError as error:
+            rows.append(bad_row(job.reading, partial(str, f"{file.source.name}, row {number}"), str(error)))
+    yield from blocks_of_rows(rows, job)
+
+
+def _chat_pieces(
+    batches: Iterable[Any], n_before: int, stored_by: Callable[[int], int], file: StoredFile, job: Job
+) -> Iterator[Piece]:
+    n_reported = stored_by(n_before)
+    with _reporting_damage(file):
+        for batch in batches:
+            n_rows = max(job.cutting.size * len(batch) // max(batch.nbytes, 1), 1)
+            for start in range(0, len(batch), n_rows):
+                some = batch[start : start + n_rows]
+                read = partial(_read_chats, some, n_before, file, job)
+                n_before += len(some)
+                yield Piece(read, some.nbytes, stored_by(n_before) - n_reported)
+                n_reported = stored_by(n_before)
+
+# %% ../../nbs/internals/corpus/columns.ipynb #d4f0d25a
+class _Wanted(NamedTuple):
+    names: list[str]
+    has_dictionary: bool
+    take: Callable[[Any], Any]
+
+
+def _wanted(schema: Any, name: str, job: Job) -> _Wanted:
+    path, kind = _find_column(schema, name, job.reading._text_field, is_text=not job.render)
+    has_dictionary = arrow().types.is_dictionary(kind)
+    if not job.render:
+        return _Wanted([".".join(path)], has_dictionary, partial(_column_at, path))
+    names = [each for each in schema.names if each in (path[0], TOOLS)]
+    return _Wanted(names, has_dictionary, lambda batch: batch.select(names))
+
+
+def _lane(taken: Iterable[Any], n_before: int, stored_by: Callable[[int], int], file: StoredFile, job: Job) -> Lane[Piece]:
+    return Lane((_chat_pieces if job.render else _pieces)(taken, n_before, stored_by, file, job))
+
+# %% ../../nbs/internals/corpus/columns.ipynb #9cfd6bdd
 def _open_parquet(opened: Any, metadata: Any = None) -> Any:
     return arrow("pyarrow.parquet").ParquetFile(
         opened, metadata=metadata, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True
@@ -163,19 +213,19 @@ def _open_parquet(opened: Any, metadata: Any = None) -> Any:
 
 
 def _parquet_columns(
-    open_file: Callable[[], Any], metadata: Any, groups: list[int], path: tuple[str, ...], kind: Any
+    open_file: Callable[[], Any], metadata: Any, groups: list[int], wanted: _Wanted
 ) -> Iterator[Any]:
     with open_file() as opened:
         table = _open_parquet(opened, metadata)
         for group in groups:
             sizes = metadata.row_group(group)
             n_rows = min(1 + BLOCK_BYTES * sizes.num_rows // max(sizes.total_byte_size, 1), 256)
-            if arrow().types.is_dictionary(kind):
+            if wanted.has_dictionary:
                 n_rows = sizes.num_rows
             n_read = 0
-            for batch in table.iter_batches(max(n_rows, 1), [group], [".".join(path)], use_threads=False):
+            for batch in table.iter_batches(max(n_rows, 1), [group], wanted.names, use_threads=False):
                 n_read += len(batch)
-                yield _column_at(path, batch)
+                yield wanted.take(batch)
             if n_read != sizes.num_rows:
                 raise OSError(f"a group lists {sizes.num_rows:,} rows and holds {n_read:,}")
 
@@ -188,7 +238,7 @@ def _parquet_lanes(open_file: Callable[[], Any], file: StoredFile, job: Job) -> 
         sizes = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
         if sum(each.num_rows for each in sizes) != metadata.num_rows:
             raise OSError(f"its groups do not add up to {metadata.num_rows:,} rows")
-        path, kind = _find_column(schema, file.source.name, job.reading._text_field)
+        wanted = _wanted(schema, file.source.name, job)
 
     def stored_by(n_rows: int) -> int:
         return int((file.source.size or file.n_read) * n_rows // max(metadata.num_rows, 1))
@@ -200,13 +250,13 @@ def _parquet_lanes(open_file: Callable[[], Any], file: StoredFile, job: Job) -> 
         groups.append(group)
         n_bytes += size.total_byte_size
         if n_bytes >= 4 * BLOCK_BYTES or group + 1 == len(sizes):
-            columns = _parquet_columns(open_file, metadata, groups, path, kind)
-            yield Lane(_pieces(columns, n_before, stored_by, file, job))
+            columns = _parquet_columns(open_file, metadata, groups, wanted)
+            yield _lane(columns, n_before, stored_by, file, job)
             n_before += sum(sizes[each].num_rows for each in groups)
             groups = []
             n_bytes = 0
 
-# %% ../../nbs/internals/corpus/columns.ipynb #7fe83d2b
+# %% ../../nbs/internals/corpus/columns.ipynb #f7878149
 def _arrow_lanes(open_file: Callable[[], Any], file: StoredFile, job: Job) -> PieceStream:
     n_stored = 0
 
@@ -220,14 +270,14 @@ def _arrow_lanes(open_file: Callable[[], Any], file: StoredFile, job: Job) -> Pi
             else:
                 opened.seek(0)
                 reader = batches = ipc.open_stream(opened)
-            path, _ = _find_column(reader.schema, file.source.name, job.reading._text_field)
+            wanted = _wanted(reader.schema, file.source.name, job)
             size = file.source.size or file.n_read
             for batch in batches:
                 n_stored = min(n_stored + batch.get_total_buffer_size(), size)
-                yield _column_at(path, batch)
+                yield wanted.take(batch)
             n_stored = size
 
-    yield Lane(_pieces(columns(), 0, lambda n_rows: n_stored, file, job))
+    yield _lane(columns(), 0, lambda n_rows: n_stored, file, job)
 
 # %% ../../nbs/internals/corpus/columns.ipynb #03fe51f8
 def column_pieces(source: Source, job: Job, format: str) -> PieceStream:

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['Corpus', 'documents_of', 'stored_size', 'files_of', 'with_sources', 'refuse_unknown', 'as_corpus', 'corpus_and_seed',
-           'parts_of']
+           'as_chats', 'parts_of']
 
-# %% ../../nbs/internals/corpus/corpus.ipynb #4d8ed823
+# %% ../../nbs/internals/corpus/corpus.ipynb #e9df554b
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import InitVar, dataclass, fields
@@ -14,11 +14,13 @@ from typing import Any
 
 from .._basics.interface import offered_by
 from .._basics.limits import whole_number
+from .._basics.messages import naming
 from .._basics.running import Run
 from .._basics.utf8 import Text, to_bytes
+from .chat_rows import chat_in
 from .kinds import format_of, is_one_text, pieces_of
 from .options import Reading
-from .rows import Job, with_lf
+from .rows import Job, Render, with_lf
 from bpe_nb._corpus.sources import (
     COMPRESSION_OF_SUFFIX,
     Paths,
@@ -34,7 +36,7 @@ from .._text.documents import Documents, Log, PieceStream, ready
 from .._text.ranges import Cutting
 from .._text.sampling import sampled
 
-# %% ../../nbs/internals/corpus/corpus.ipynb #b36cfa20
+# %% ../../nbs/internals/corpus/corpus.ipynb #24a521af
 @offered_by("bpe_nb")
 @dataclass(frozen=True, eq=False, repr=False)
 class Corpus(Reading):
@@ -77,14 +79,17 @@ class Corpus(Reading):
     @classmethod
     def from_documents(
         cls,
-        documents: Texts,
+        documents: Texts | Iterable[Any],
         *,
         normalize_newlines: bool = False,
         separator: Text | None = None,
         sample_bytes: int | None = None,
         seed: int | None = None,
     ) -> "Corpus":
-        "A corpus of any iterable of str or bytes. It can be read again if the iterable can."
+        """A corpus of any iterable of str or bytes; or, for `chat=True`, of conversations.
+
+        It can be read again if the iterable can.
+        """
         corpus = cls.__new__(cls)
         vars(corpus).update(_texts=each_text(documents), normalize_newlines=normalize_newlines)
         vars(corpus).update(separator=separator, sample_bytes=sample_bytes, seed=seed)
@@ -132,18 +137,21 @@ class Corpus(Reading):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _sources=tuple(Source(*source) for source in state["_sources"]))
 
-    def _as_documents(self) -> Documents:
+    def _as_documents(self, render: Render | None = None) -> Documents:
         refuse_unsuitable(self._sources, by_name=self.format == "auto")
-        return documents_of(self)
+        return documents_of(self, render)
 
-# %% ../../nbs/internals/corpus/corpus.ipynb #b5b76a9f
+# %% ../../nbs/internals/corpus/corpus.ipynb #988a0f94
 def _name_of(corpus: Corpus) -> str:
     first, *others = [source.name for source in corpus._sources] or ["the documents given"]
     return f"{first} and {len(others):,} more" if others else first
 
 
-def _chunks_of_texts(corpus: Corpus) -> Iterator[Chunk]:
-    for text in corpus._texts:
+def _chunks_of_texts(corpus: Corpus, render: Render | None) -> Iterator[Chunk]:
+    for number, text in enumerate(corpus._texts, 1):
+        if render:
+            with naming(f"conversation {number}"):
+                text = chat_in(text, corpus, render)
         data = with_lf(to_bytes(text)) if corpus.normalize_newlines else to_bytes(text)
         if corpus.separator is None:
             yield data, True
@@ -152,10 +160,10 @@ def _chunks_of_texts(corpus: Corpus) -> Iterator[Chunk]:
             yield from ((document, True) for document in [*whole, *filter(None, [last])])
 
 
-def documents_of(corpus: Corpus) -> Documents:
+def documents_of(corpus: Corpus, render: Render | None = None) -> Documents:
     def everything(cutting: Cutting, run: Run, log: Log) -> PieceStream:
-        yield from pieces_of(corpus._sources, Job.of(corpus, cutting, run.engine))
-        yield from Documents.of_chunks(lambda: _chunks_of_texts(corpus)).stream(cutting, run, log)
+        yield from pieces_of(corpus._sources, Job.of(corpus, cutting, run.engine, render))
+        yield from Documents.of_chunks(lambda: _chunks_of_texts(corpus, render)).stream(cutting, run, log)
 
     def sample(cutting: Cutting, run: Run, log: Log) -> PieceStream:
         chunks = chunks_in(Documents(everything).pieces(Cutting(), run, log).blocks())
@@ -211,6 +219,22 @@ def corpus_and_seed(
     corpus = as_corpus(paths, options)
     seed = corpus.seed if seed is None else whole_number(seed, "seed")
     return corpus, seed if is_random else None
+
+# %% ../../nbs/internals/corpus/corpus.ipynb #3a15a8c6
+def as_chats(corpus: Corpus) -> Corpus:
+    given = {
+        "separator=...": corpus.separator is not None,
+        "sample_bytes=...": corpus.sample_bytes is not None,
+        "errors='keep'": corpus.errors == "keep",
+    }
+    for option in filter(given.get, given):
+        raise ValueError(f"`{option}` is for text, and cannot go with `chat=True`")
+    chats = as_corpus(corpus, {"field": "messages" if corpus.field is None else corpus.field})
+    for source in chats._sources:
+        format = format_of(source, chats)
+        if format in ("text", "raw", "csv", "tsv"):
+            raise ValueError(f"{source.name}: conversations are read from JSON, Parquet or Arrow, not {format}")
+    return chats
 
 # %% ../../nbs/internals/corpus/corpus.ipynb #68deb287
 def parts_of(corpus: Corpus, n_bytes: int) -> list[Corpus]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['is_json_lines', 'json_rows']
 
-# %% ../../nbs/internals/corpus/json_arrays.ipynb #2c5e1a92
+# %% ../../nbs/internals/corpus/json_arrays.ipynb #3b27413c
 import io
 import json
 import re
@@ -15,6 +15,7 @@ from itertools import chain, islice
 from typing import Any
 
 from .._basics.limits import MAX_LINE_BYTES
+from .chat_rows import chat_in, decoder_for
 from .decoding import undecodable
 from bpe_nb._corpus.json_records import (
     DECODER,
@@ -27,7 +28,7 @@ from bpe_nb._corpus.json_records import (
 )
 from .opening import AsFile
 from .options import Reading
-from .rows import Row, WrongKind, bad_row
+from .rows import Render, Row, WrongKind, bad_row
 from .._text.ranges import BLOCK_BYTES
 
 # %% ../../nbs/internals/corpus/json_arrays.ipynb #7781e3f5
@@ -38,14 +39,15 @@ def is_json_lines(head: bytes) -> bool:
     goes_on = first.rstrip() == b"{" or re.match(rb'\s*"(\\.|[^"\\])*"\s*:', second)
     return not (first.startswith(b"{") and goes_on)
 
-# %% ../../nbs/internals/corpus/json_arrays.ipynb #130590c4
+# %% ../../nbs/internals/corpus/json_arrays.ipynb #3732a368
 _BLANKS = re.compile(r"[ \t\r\n\ufeff]*")
 
 
 class _Window:
     "The part of a stream of JSON that is in memory, and how far into it we are."
 
-    def __init__(self, stream: Iterable[bytes], name: str) -> None:
+    def __init__(self, stream: Iterable[bytes], name: str, decoder: json.JSONDecoder = DECODER) -> None:
+        self.decoder = decoder
         self.file = io.TextIOWrapper(AsFile(stream), "utf-8", "surrogateescape")  # type: ignore[type-var]
         self.name = name
         self.text = ""
@@ -85,7 +87,7 @@ class _Window:
         self.next_character()
         while True:
             try:
-                value, end = DECODER.raw_decode(self.text, self.at)
+                value, end = self.decoder.raw_decode(self.text, self.at)
                 if end + 2 < len(self.text) or not self.widen():  # A number may have been cut short.
                     has_kept_bytes = not self.text.isascii() and KEPT_BYTES.search(self.text, self.at, end)
                     self.at = end
@@ -114,33 +116,34 @@ def _records(window: _Window) -> Iterator[tuple[Any, bool, bool]]:
             )
             raise window.fault(problem, window.at)
 
-# %% ../../nbs/internals/corpus/json_arrays.ipynb #b33795f9
-def json_rows(stream: Iterable[bytes], name: str, reading: Reading) -> Iterator[Row]:
-    window = _Window(stream, name)
+# %% ../../nbs/internals/corpus/json_arrays.ipynb #13a228ce
+def json_rows(stream: Iterable[bytes], name: str, reading: Reading, render: Render | None = None) -> Iterator[Row]:
+    window = _Window(stream, name, decoder_for(render))
     is_array = window.next_character() == "["
     records = _records(window)
     try:
         first = list(islice(records, 1))
     except ValueError as error:
-        raise (error if is_array else WrongKind(str(error))) from None
+        raise (error if is_array or render else WrongKind(str(error))) from None
     for number, (record, has_kept_bytes, is_in_array) in enumerate(chain(first, records), 1):
         try:
             if has_kept_bytes and reading.errors == "strict":
                 raise ValueError(undecodable(""))
-            text = record if is_in_array and isinstance(record, str) else text_in(record, reading._text_field)
+            if render:
+                document = chat_in(record, reading, render)
+            elif is_in_array and isinstance(record, str):
+                document = as_document(record, has_kept_bytes)
+            else:
+                document = as_document(text_in(record, reading._text_field), has_kept_bytes)
         except ValueError as error:
-            if number == 1 and is_array and isinstance(record, float | list):
+            is_first = number == 1 and not render
+            if is_first and is_array and isinstance(record, float | list):
                 raise WrongKind(f"{name}, record 1: {error}") from None
-            if (
-                number == 1
-                and not is_array
-                and isinstance(error, MissingField)
-                and not window.next_character()
-            ):
+            if is_first and not is_array and isinstance(error, MissingField) and not window.next_character():
                 raise WrongKind(f"{name} is one JSON object with {error}") from None
             place = f"{name}, record {number}"
             yield bad_row(
                 reading, partial(str, place), str(error), number == 1 and isinstance(error, WrongField)
             )
         else:
-            yield as_document(text, has_kept_bytes)
+            yield document

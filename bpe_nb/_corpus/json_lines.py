@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['json_lines_pieces']
 
-# %% ../../nbs/internals/corpus/json_lines.ipynb #0272de5a
+# %% ../../nbs/internals/corpus/json_lines.ipynb #62c60c6b
 import json
 from collections import deque
 from collections.abc import Iterator
@@ -15,8 +15,9 @@ import numpy as np
 
 from .._basics.limits import MAX_LINE_BYTES
 from .._basics.unicode import characters, raw_bytes
+from .chat_rows import chat_in, decoder_for
 from .decoding import TextFile, undecodable
-from .json_records import DECODER, WrongField, as_document, json_fault, text_in
+from .json_records import WrongField, as_document, json_fault, text_in
 from .rows import Job, Row, arrow, bad_row, block_of_columns, blocks_of_rows, with_lf
 from .._text.blocks import Block
 from .._text.documents import BadRow, Piece
@@ -33,8 +34,10 @@ def _count_lines(data: bytes) -> tuple[int, int | None]:
     is_braced = (text[starts[is_filled]] == ord("{")) & (text[stops[is_filled] - 1] == ord("}"))
     return len(line_ends), len(is_braced) if is_braced.all() else None
 
-# %% ../../nbs/internals/corpus/json_lines.ipynb #ee798760
+# %% ../../nbs/internals/corpus/json_lines.ipynb #9c173c16
 def _parsed_by_pyarrow(data: bytes, n_rows: int | None, job: Job) -> Block | None:
+    if job.render:
+        return None
     if not n_rows or len(data) > 4 * max(job.cutting.size, BLOCK_BYTES):  # It would copy a huge row thrice.
         return None
     pyarrow = arrow()
@@ -60,7 +63,7 @@ def _parsed_by_pyarrow(data: bytes, n_rows: int | None, job: Job) -> Block | Non
             (column,) = column.flatten()
     return block_of_columns(column.chunks, job) if len(column) == n_rows else None
 
-# %% ../../nbs/internals/corpus/json_lines.ipynb #5728a9a1
+# %% ../../nbs/internals/corpus/json_lines.ipynb #6887dfc4
 def _next_document(lines: deque[bytes], job: Job) -> bytes | None:
     "The document in the first of `lines`, which is taken off; or None, if that is blank."
     try:
@@ -77,7 +80,10 @@ def _next_document(lines: deque[bytes], job: Job) -> bytes | None:
         if has_kept_bytes and job.reading.errors == "strict":
             raise ValueError(undecodable(""))
         try:
-            text = text_in(DECODER.decode(line), job.reading._text_field)
+            record = decoder_for(job.render).decode(line)
+            if job.render:
+                return chat_in(record, job.reading, job.render)
+            text = text_in(record, job.reading._text_field)
         except (json.JSONDecodeError, RecursionError) as error:
             column = f" at column {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else ""
             is_prose = column and not line.lstrip().startswith(("{", "["))
@@ -93,7 +99,7 @@ def _next_document(lines: deque[bytes], job: Job) -> bytes | None:
         if block is None:
             raise
         return bytes(block.data)
-    del line
+    del line, record
     return as_document(text, has_kept_bytes)
 
 # %% ../../nbs/internals/corpus/json_lines.ipynb #2d9d0ef7

@@ -36,20 +36,21 @@ def is_one_text(source: Source, reading: Reading) -> bool:
     "Whether the file is read as a single document, and not as rows or passages."
     return reading.separator is None and format_of(source, reading) in ("text", "raw")
 
-# %% ../../nbs/internals/corpus/kinds.ipynb #9526f8ad
+# %% ../../nbs/internals/corpus/kinds.ipynb #a50195bf
 def _row_pieces(source: Source, job: Job, format: str) -> Iterator[Piece]:
     reading = job.reading
     with open_text(source, reading) as file:
         head = file.head
         refuse_binary(head[:4], source.name, reading)
-        if format == "rows" and not head.lstrip().startswith((b"{", b"[")):
+        if format == "rows" and not job.render and not head.lstrip().startswith((b"{", b"[")):
             format = "tsv" if header_with(head, reading._text_field) else format
         is_one_line = format == "json" and len(head) < HEAD_BYTES and len(head.strip().splitlines()) == 1
         if format in ("csv", "tsv"):
             rows = table_rows(head, file.stream, source.name, reading, format)
             yield from pieces_of_rows(rows, file.stored, job)
         elif is_one_line or not is_json_lines(head):
-            yield from pieces_of_rows(json_rows(file.stream, source.name, reading), file.stored, job)
+            rows = json_rows(file.stream, source.name, reading, job.render)
+            yield from pieces_of_rows(rows, file.stored, job)
         else:
             yield from json_lines_pieces(file, job)
 

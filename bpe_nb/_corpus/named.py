@@ -6,7 +6,7 @@
 __all__ = ['A', 'B', 'SourceContent', 'Sources', 'for_each', 'refuse_shared_input', 'named_texts', 'named_files', 'with_seed',
            'corpora_and_seed', 'parallel_texts']
 
-# %% ../../nbs/internals/corpus/named.ipynb #2dc19f27
+# %% ../../nbs/internals/corpus/named.ipynb #eda55c31
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -14,7 +14,7 @@ from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from .._basics.messages import naming
-from .corpus import Corpus, as_corpus, corpus_and_seed, files_of, refuse_unknown
+from .corpus import Corpus, as_chats, as_corpus, corpus_and_seed, files_of, refuse_unknown
 from .kinds import format_of
 from .options import Reading
 from .._model.counts import WordCounts
@@ -84,15 +84,15 @@ def with_seed(sources: Sources, reading: Mapping[str, Any], is_random: bool) -> 
     seed = next((seed for seed in seeds if seed is not None), None)
     return sources | {name: corpus for name, (corpus, _) in found.items()}, seed
 
-# %% ../../nbs/internals/corpus/named.ipynb #403e90f2
+# %% ../../nbs/internals/corpus/named.ipynb #752c00e9
 def corpora_and_seed(
-    paths: Any, reading: Mapping[str, Any], is_random: bool
-) -> tuple[list[Corpus], int | None]:
+    paths: Any, reading: Mapping[str, Any], is_random: bool, chat: bool = False
+) -> tuple[dict[str | None, Corpus], int | None]:
     sources, seed = with_seed(named_files(paths), reading, is_random)
-    corpora = [source for source in sources.values() if isinstance(source, Corpus)]
+    corpora = {name: source for name, source in sources.items() if isinstance(source, Corpus)}
     if len(corpora) < len(sources):
         raise TypeError("word counts cannot be encoded; give the text")
-    return corpora, seed
+    return for_each(corpora, as_chats) if chat else corpora, seed
 
 # %% ../../nbs/internals/corpus/named.ipynb #657e9290
 _PATH = re.compile(r"\S*\w[./][\w*]\S*|.*[\w*]\.\w+")

@@ -109,8 +109,8 @@ def _files_under(name: str, inside: tuple[str, ...] = ()) -> Iterator[str]:
             if not entry.startswith(".") and not _is_marker(os.path.join(name, entry)):
                 yield from _files_under(os.path.join(name, entry), (*inside, real))
 
-# %% ../../nbs/internals/corpus/sources.ipynb #3f5966e1
-SHARD_FILES = r"manifest\.json|documents\.idx|[0-9]{5,}-[0-9]{5,}\.(bin|npy|idx)"
+# %% ../../nbs/internals/corpus/sources.ipynb #cac152e2
+SHARD_FILES = r"manifest\.json|(documents|sources)\.idx|[0-9]{5,}-[0-9]{5,}\.(bin|npy|idx)(\.mask)?"
 
 
 def is_shard_file(path: str) -> bool:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['T', 'Encoder', 'by_document', 'Decoder']
 
-# %% ../../nbs/internals/jobs/encoding.ipynb #0212039c
+# %% ../../nbs/internals/jobs/encoding.ipynb #7a4b3cdf
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from functools import partial
@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._basics.lazy import cached_property
-from .._basics.messages import warn_caller
+from .._basics.messages import counted, warn_caller
 from .._basics.running import Run, checked_engine
 from .._basics.unicode import characters, raw_bytes
 from .._basics.utf8 import Text, to_bytes
@@ -33,7 +33,7 @@ from .._text.documents import Documents, Log, Pieces
 from .._text.ranges import BLOCK_BYTES, Cutting
 from ..stages.text import to_text
 
-# %% ../../nbs/internals/jobs/encoding.ipynb #28f05b5d
+# %% ../../nbs/internals/jobs/encoding.ipynb #9eacf1bf
 T = TypeVar("T")
 
 
@@ -66,8 +66,7 @@ class Encoder:
     @staticmethod
     def report_dropped(n_bytes: int) -> None:
         if n_bytes:
-            noun = "byte" if n_bytes == 1 else "bytes"
-            warn_caller(f"dropped {n_bytes:,} {noun} for which the vocabulary has no token")
+            warn_caller(f"dropped {counted(n_bytes, 'byte')} for which the vocabulary has no token")
 
     def encode_text(
         self, text: Text, special: Special = True, sampler: DropoutSampler | None = None

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Framing', 'framing_for', 'refuse_unmarked', 'hold_out_for', 'refuse_empty_side']
 
-# %% ../../nbs/internals/jobs/framing.ipynb #cb2c9565
-from collections.abc import Sequence
+# %% ../../nbs/internals/jobs/framing.ipynb #79da2b7f
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,12 +16,13 @@ from .._basics.limits import as_float, as_text, whole_number
 from .._basics.running import Run
 from .._corpus.corpus import Corpus
 from .._corpus.kinds import is_one_text
-from .._corpus.rows import listed
-from .._engine.plain import Encoded, Marks
+from .._corpus.rows import Render, listed
+from .._engine.plain import Marks
 from .._engine.plain_merger import DropoutSampler
 from .._formats.class_defaults import full_settings
+from .chats import ChatEncoder
 from .encoding import Encoder
-from .ids import checked_type
+from .ids import Framed, checked_type
 from .._model.model import Model
 from .._text.added_tokens import Special, SpecialInText, special_for
 from .._text.blocks import Block
@@ -29,7 +30,7 @@ from .._text.documents import Documents, Log, Pieces
 from .._text.holding_out import TICKET_BYTES, HoldOut, in_passages
 from .._text.ranges import BLOCK_BYTES, Breaks
 
-# %% ../../nbs/internals/jobs/framing.ipynb #b8fae16a
+# %% ../../nbs/internals/jobs/framing.ipynb #a8a4c3a8
 @dataclass(frozen=True)
 class Framing:
     "How documents become stored ids."
@@ -43,27 +44,45 @@ class Framing:
     hold_out: HoldOut | None = None
     sampler: DropoutSampler | None = None
 
+    @property
+    def chats(self) -> ChatEncoder | None:
+        return self.encoder if isinstance(self.encoder, ChatEncoder) else None
+
+    @property
+    def model(self) -> Model:
+        "The model that decodes the ids."
+        return self.chats.original if self.chats else self.encoder.model
+
+    @property
+    def render(self) -> Render | None:
+        return self.chats.render if self.chats else None
+
+    def documents(self, corpora: Iterable[Corpus]) -> Documents:
+        return Documents.joined(corpus._as_documents(self.render) for corpus in corpora)
+
     def pieces(self, documents: Documents, run: Run, log: Log, size: int = BLOCK_BYTES) -> Pieces:
-        cutting = self.encoder.cutting(self.special, self.sampler)._replace(size=size)
+        cutting = self.encoder.cutting(self.special, self.sampler)
+        cutting = cutting._replace(size=size, keeps_rows_whole=bool(self.chats))
         if self.hold_out and self.is_one_text:
             documents = in_passages(documents, Breaks(self.encoder.model.splitter))
         if self.hold_out:
             cutting = cutting._replace(opening_bytes=TICKET_BYTES)
         return documents.pieces(cutting, replace(run, workers=1) if self.sampler else run, log)
 
-    def encode(self, block: Block) -> tuple[Encoded, ...]:
+    def encode(self, block: Block) -> tuple[Framed, ...]:
         "The ids for training; and with a `hold_out`, those for validation."
         special = False if self.special is None and not block.files else self.special
-        found = []
-        for side, sampler in zip(
-            self.hold_out.sides(block) if self.hold_out else [block], [self.sampler, None]
-        ):
-            try:
-                ids, ends = self.encoder.encode_block(side, special, sampler, self.marks)
-            except SpecialInText as refusal:
-                raise _naming_the_file(refusal, block) from None
-            found.append((ids.astype(self.dtype, copy=False), ends))
-        return tuple(found)
+        sides = self.hold_out.sides(block) if self.hold_out else [block]
+        try:
+            found = [self._side(side, special, sampler) for side, sampler in zip(sides, [self.sampler, None])]
+        except SpecialInText as refusal:
+            raise _naming_the_file(refusal, block) from None
+        return tuple(each._replace(ids=each.ids.astype(self.dtype, copy=False)) for each in found)
+
+    def _side(self, block: Block, special: Special, sampler: DropoutSampler | None) -> Framed:
+        if self.chats:
+            return self.chats.encode_chats(block, sampler, self.marks)
+        return Framed(*self.encoder.encode_block(block, special, sampler, self.marks))
 
 
 def _naming_the_file(refusal: SpecialInText, block: Block) -> ValueError:
@@ -101,17 +120,17 @@ def _end_token(model: Model) -> str | None:
     role = role or full_settings(model, "finding an `end_of_document=...` for it").get("eos_token")
     return next((text for text in (role, "<|endoftext|>") if text in marks), None)
 
-# %% ../../nbs/internals/jobs/framing.ipynb #00859b38
-def _is_one_file_of_text(corpora: Sequence[Corpus]) -> bool:
+# %% ../../nbs/internals/jobs/framing.ipynb #c91ae847
+def _is_one_file_of_text(corpora: Collection[Corpus]) -> bool:
     first, *others = corpora
     if others or len(first._sources) != 1 or first.sample_bytes is not None:
         return False
     return is_one_text(first._sources[0], first)
 
-# %% ../../nbs/internals/jobs/framing.ipynb #0b6420ac
+# %% ../../nbs/internals/jobs/framing.ipynb #99bb2fb4
 def framing_for(
     encoder: Encoder,
-    corpora: Sequence[Corpus],
+    corpora: Collection[Corpus],
     dtype: DTypeLike | None = None,
     start_of_document: int | str | None = None,
     end_of_document: int | str | None = "auto",
@@ -119,10 +138,17 @@ def framing_for(
     template: bool = False,
 ) -> Framing:
     model = encoder.model
+    is_chat = isinstance(encoder, ChatEncoder)
+    if isinstance(encoder, ChatEncoder):
+        model = encoder.original
+        encoder.render  # noqa: B018  A template that we cannot use is refused before any work.
+        if template or ordinary is False:
+            option = "template=True" if template else "ordinary=False"
+            raise ValueError(f"`{option}` cannot go with `chat=True`, where only the template makes special ids")
     before, after = model.template_ids() if template else ([], list[int]())
     before = [id_ for id_ in _mark(model, start_of_document, "start") if id_ not in before] + before
-    is_one_text = _is_one_file_of_text(corpora)
-    wants_end_token = end_of_document == "auto" and not is_one_text
+    is_one_text = not is_chat and _is_one_file_of_text(corpora)
+    wants_end_token = end_of_document == "auto" and not (is_one_text or is_chat)
     if wants_end_token:
         end = [id_ for id_ in _mark(model, _end_token(model), "end") if id_ not in before]
     else:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ShardJob', 'stamp_of']
 
-# %% ../../nbs/internals/jobs/receipts.ipynb #89b7c3ed
+# %% ../../nbs/internals/jobs/receipts.ipynb #26176027
 import json
 import os
 from dataclasses import dataclass, fields
@@ -20,9 +20,9 @@ from .._corpus.corpus import Corpus, stored_size
 from .._corpus.options import Reading
 from .._formats.fingerprints import is_fingerprint
 from .framing import Framing
-from .shard_folders import UNFINISHED, VALIDATION, shard_is_whole
+from .manifests import UNFINISHED, VALIDATION, shard_is_whole
 
-# %% ../../nbs/internals/jobs/receipts.ipynb #65a66e07
+# %% ../../nbs/internals/jobs/receipts.ipynb #b0f5ea5e
 _RECEIPT_VERSION = 3
 _OPTION_BEHIND = {"ids_before_document": "start_of_document", "ids_after_document": "end_of_document"}
 
@@ -58,7 +58,7 @@ class ShardJob:
             if name != "model":
                 option = _OPTION_BEHIND.get(name, name)
                 raise self.refusal(f"{option} = {earlier!r:.60}, not {value!r}", "give the same options, ")
-            if not is_fingerprint(str(earlier), self.framing.encoder.model):
+            if not is_fingerprint(str(earlier), self.framing.model):
                 raise self.refusal("another model")
 
     def write_receipt(self, name: str, **content: Any) -> None:
@@ -83,7 +83,7 @@ class ShardJob:
         def has_files(side: int, entry: Json) -> bool:
             ends = self.ends_path(side, entry["file"])
             has_ends = ends.exists() and ends.stat().st_size == 8 * entry["n_documents"]
-            return has_ends and shard_is_whole(self.sides[side], entry, self.framing.dtype, self.layout)
+            return has_ends and shard_is_whole(self.sides[side], entry, self.settings)
 
         return all(has_files(side, entry) for side, entry in enumerate(entries) if entry)
 

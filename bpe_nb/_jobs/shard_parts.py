@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Entries', 'Result', 'write_part']
 
-# %% ../../nbs/internals/jobs/shard_parts.ipynb #9a4ca313
+# %% ../../nbs/internals/jobs/shard_parts.ipynb #b860f056
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
@@ -22,21 +22,21 @@ from .._basics.running import Advance, Run
 from .._basics.threads import Background
 from .._basics.writing import Outputs
 from .._corpus.corpus import Corpus, documents_of, stored_size
-from .._engine.plain import Encoded
 from .cluster import map_on_cluster
 from .framing import Framing
+from .ids import Framed
 from .receipts import ShardJob, stamp_of
 from .writing_ids import TokenWriter
 from .._text.blocks import Block
 from .._text.documents import Log, Pieces, RowCounts
 from .._text.ranges import BLOCK_BYTES
 
-# %% ../../nbs/internals/jobs/shard_parts.ipynb #fb968192
+# %% ../../nbs/internals/jobs/shard_parts.ipynb #67ef01db
 class Result(NamedTuple):
     n_bytes: int
     ends_document: bool
     checksum: int
-    content: tuple[Encoded, ...] | Block
+    content: tuple[Framed, ...] | Block
 
 
 class _Task:
@@ -85,7 +85,7 @@ def _shards(results: Iterable[Result], job: ShardJob) -> Iterator[_Shard]:
     for first in rest:
         yield _Shard(chain([first], rest), job.settings["shard_bytes"], job.layout != "megatron")
 
-# %% ../../nbs/internals/jobs/shard_parts.ipynb #5bc994ef
+# %% ../../nbs/internals/jobs/shard_parts.ipynb #bc7cdbfb
 _SYNC_BYTES = 16 << 20
 Entries = list[Json | None]  # for each side of a shard
 
@@ -96,8 +96,13 @@ def _commit(job: ShardJob, name: str, outputs: Outputs, checksum: str, entries: 
     job.write_receipt(name, text=checksum, sides=entries)
 
 
-def _write_shard(job: ShardJob, name: str, shard: _Shard, disk: Background) -> Entries:
+def _writer(job: ShardJob, side: int, name: str, outputs: Outputs) -> TokenWriter:
     form = job.layout or job.settings["suffix"]
+    has_masks = bool(job.framing.chats)
+    return TokenWriter(outputs, job.sides[side] / name, form, job.framing.dtype, has_masks, job.ends_path(side, name))
+
+
+def _write_shard(job: ShardJob, name: str, shard: _Shard, disk: Background) -> Entries:
     writers = dict[int, TokenWriter]()
     entries: Entries = [None] * len(job.sides)
     n_synced = 0
@@ -106,16 +111,12 @@ def _write_shard(job: ShardJob, name: str, shard: _Shard, disk: Background) -> E
         on_failure.callback(disk.wait)  # It may still have to sync these files.
         for result in shard:
             content = result.content
-            for side, (ids, ends) in enumerate(
-                job.framing.encode(content) if isinstance(content, Block) else content
-            ):
-                if side not in writers and (len(ids) or len(ends)):
-                    path = job.sides[side] / name
-                    writers[side] = TokenWriter(
-                        outputs, path, form, job.framing.dtype, job.ends_path(side, name)
-                    )
+            sides = job.framing.encode(content) if isinstance(content, Block) else content
+            for side, framed in enumerate(sides):
+                if side not in writers and (len(framed.ids) or len(framed.ends)):
+                    writers[side] = _writer(job, side, name, outputs)
                 if side in writers:
-                    writers[side].write((ids, ends))
+                    writers[side].write(framed)
             if shard.n_bytes >= n_synced + _SYNC_BYTES:
                 n_synced = shard.n_bytes
                 disk.do(outputs.sync)
@@ -126,7 +127,7 @@ def _write_shard(job: ShardJob, name: str, shard: _Shard, disk: Background) -> E
     disk.do(partial(_commit, job, name, outputs, shard.checksum, entries))
     return entries
 
-# %% ../../nbs/internals/jobs/shard_parts.ipynb #94e00ddd
+# %% ../../nbs/internals/jobs/shard_parts.ipynb #4dda209b
 def _finished_receipt(job: ShardJob, name: str) -> Json | None:
     receipt = job.read_receipt(name)
     return receipt if receipt and job.is_whole(receipt["sides"]) else None
@@ -148,7 +149,7 @@ def write_part(
 
     log = Log(advance)
     size = min(BLOCK_BYTES, max(job.settings["shard_bytes"] // 4, 16))
-    pieces = job.framing.pieces(documents_of(part), run, log, size)
+    pieces = job.framing.pieces(documents_of(part, job.framing.render), run, log, size)
     task = _Task(job.framing, only_checks=bool(_finished_receipt(job, name_of(0))))
     if client is None:
         results = task.results(pieces)

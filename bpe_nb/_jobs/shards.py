@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['Written', 'encode_files']
 
-# %% ../../nbs/internals/jobs/shards.ipynb #c18a534c
-import json
+# %% ../../nbs/internals/jobs/shards.ipynb #3d461db3
 import math
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from threading import Lock
@@ -24,24 +24,17 @@ from .._basics.limits import whole_number
 from .._basics.locks import clear_leftovers, locked
 from .._basics.running import Advance, Run
 from .._basics.threads import Background, ordered_map, resolve_workers
-from .._basics.writing import PathName, atomic_write
+from .._basics.writing import PathName
 from .._corpus.corpus import Corpus, parts_of, stored_size
+from .._corpus.rows import listed
 from .._corpus.sources import SHARD_FILES
 from .._formats.fingerprints import remembered_fingerprint, vocabulary_mark
 from .cluster import check_client, cluster_map, connected, workers_can_read
 from .framing import Framing, refuse_empty_side, refuse_unmarked
-from .ids import checked_layout
-from .megatron import read_ends
+from .ids import Framed, checked_layout, mask_path
+from .manifests import MANIFEST, SHARD_NAME, UNFINISHED, SourceSize, finish_folder
 from .receipts import ShardJob
-from bpe_nb._jobs.shard_folders import (
-    FORMAT,
-    INDEX,
-    MANIFEST,
-    SHARD_NAME,
-    UNFINISHED,
-    VERSION,
-    TokenFiles,
-)
+from .shard_folders import TokenFiles
 from .shard_parts import Entries, write_part
 from .._text.documents import Documents, Log, RowCounts, logging_to_bar
 
@@ -98,7 +91,7 @@ def _write_parts(job: ShardJob, parts: list[Corpus], run: Run, advance: Advance)
         with Background() as disk:
             yield from ordered_map(write, enumerate(parts), n_at_once)
 
-# %% ../../nbs/internals/jobs/shards.ipynb #b578e967
+# %% ../../nbs/internals/jobs/shards.ipynb #3d0c213b
 def _remove_strays(job: ShardJob, folder: Path, entries: list[Json]) -> None:
     wanted = {entry["file"] for entry in entries}
     for name in os.listdir(folder):
@@ -106,71 +99,72 @@ def _remove_strays(job: ShardJob, folder: Path, entries: list[Json]) -> None:
             if job.read_receipt(name):
                 raise job.refusal("more text than the inputs now give")
             (folder / name).with_suffix(".idx").unlink(missing_ok=True)
+            mask_path(folder / name).unlink(missing_ok=True)
             (folder / name).unlink()
     clear_leftovers(folder, SHARD_FILES)
 
-# %% ../../nbs/internals/jobs/shards.ipynb #90e6d1a1
-def _write_index_and_manifest(job: ShardJob, side: int, entries: list[Json]) -> None:
-    n_ids = 0
-    with atomic_write(job.sides[side] / INDEX, tidy=False) as index:
-        index.write(bytes(8))  # The first document starts at 0.
-        for entry in entries:
-            with job.ends_path(side, entry["file"]).open("rb") as ends_file:
-                for ends in read_ends(ends_file):
-                    index.write((ends + n_ids).astype("<i8").data)
-            n_ids += entry["n_ids"]
-    settings = {name: value for name, value in job.settings.items() if value is not None}
-    if side:
-        settings["validation"] = settings["validation"] | {"is_apart": True}
-    content = {
-        "format": FORMAT,
-        "version": VERSION if job.layout else 1,  # Version 2 adds layouts.
-        **settings,
-        **vocabulary_mark(job.framing.encoder.model),
-        "n_ids": n_ids,
-        "n_documents": sum(entry["n_documents"] for entry in entries),
-        "shards": entries,
-    }
-    with atomic_write(job.sides[side] / MANIFEST, tidy=False) as manifest:
-        manifest.write(json.dumps(content, indent=1).encode() + b"\n")
+# %% ../../nbs/internals/jobs/shards.ipynb #88ed9395
+def _size_of(entries: list[Json]) -> SourceSize:
+    return SourceSize(*(sum(entry[part] for entry in entries) for part in SourceSize._fields))
 
 
-def _finish(job: ShardJob, shards: list[Entries]) -> None:
-    sides = [list(filter(None, (shard[side] for shard in shards))) for side in range(len(job.sides))]
+def _finish(job: ShardJob, by_source: dict[str | None, list[Entries]]) -> None:
+    def entries_of(side: int, *names: str | None) -> list[Json]:
+        return [entry for name in names for shard in by_source[name] if (entry := shard[side])]
+
+    sides = [entries_of(side, *by_source) for side in range(len(job.sides))]
     for folder, entries in zip(job.sides, sides):
         _remove_strays(job, folder, entries)
-    refuse_empty_side([sum(entry["n_ids"] for entry in entries) for entries in sides])
+    refuse_empty_side([_size_of(entries).n_ids for entries in sides])
     for side in reversed(range(len(sides))):
-        _write_index_and_manifest(job, side, sides[side])
+        settings = job.settings | vocabulary_mark(job.framing.model)
+        settings["needs_index"] = job.framing.needs_index
+        if side:
+            settings["validation"] = settings["validation"] | {"is_apart": True}
+        sources = {name: _size_of(entries_of(side, name)) for name in by_source if name is not None}
+        finish_folder(job.sides[side], settings, sources, sides[side], partial(job.ends_path, side))
 
-# %% ../../nbs/internals/jobs/shards.ipynb #c2f63ff6
-def _check_finished(job: ShardJob, documents: Documents, run: Run, log: Log) -> None:
+# %% ../../nbs/internals/jobs/shards.ipynb #c811dfa8
+def _has_next(stored: TokenFiles, n_ids: int, n_documents: int, framed: Framed) -> bool:
+    "Whether `framed` is what `stored` holds after so many ids and documents."
+    ids, ends, mask = framed
+    stop = min(n_ids + len(ids), stored.n_ids)
+    pairs = [(stored.read(n_ids, stop), ids), (stored.offsets[n_documents + 1 :][: len(ends)], ends + n_ids)]
+    if mask is not None and stored.masks is not None:
+        pairs.append((stored.masks.read(n_ids, stop), mask))
+    return all(np.array_equal(*pair) for pair in pairs)
+
+
+def _check_finished(job: ShardJob, names: list[str | None], documents: Documents, run: Run, log: Log) -> None:
     files = TokenFiles(job.folder)
+    if files._manifest.get("shuffled"):
+        raise job.refusal("a shuffle")
     job.check_settings(files._manifest)
+    if files.sources and [*files.sources] != names:
+        raise job.refusal(f"the sources {listed(files.sources)}", "give the same names, ")
     sides = [files] if files.validation is None else [files, files.validation]
     places = [(0, 0) for _ in sides]  # the ids and the documents that have been compared
     framing = job.framing
     for encoded in framing.encoder.map(framing.encode, framing.pieces(documents, run, log)):
-        for side, (ids, ends) in enumerate(encoded):
-            stored = sides[side]
+        for side, framed in enumerate(encoded):
             n_ids, n_documents = places[side]
-            places[side] = n_ids + len(ids), n_documents + len(ends)
-            has_ids = np.array_equal(stored.read(n_ids, min(n_ids + len(ids), stored.n_ids)), ids)
-            if not (has_ids and np.array_equal(stored.offsets[n_documents + 1 :][: len(ends)], ends + n_ids)):
+            if not _has_next(sides[side], n_ids, n_documents, framed):
                 raise job.refusal("other text than the inputs now give")
+            places[side] = n_ids + len(framed.ids), n_documents + len(framed.ends)
     if places != [(stored.n_ids, len(stored)) for stored in sides]:
         raise job.refusal("more text than the inputs now give")
 
-# %% ../../nbs/internals/jobs/shards.ipynb #c144dc87
+# %% ../../nbs/internals/jobs/shards.ipynb #865de051
 def _settings_of(framing: Framing, shard_bytes: int, suffix: str, layout: str | None) -> Json:
     if suffix not in (".bin", ".npy"):
         raise ValueError(f"the suffix of a shard must be '.bin' or '.npy', not {suffix!r}")
     return {
-        "model": remembered_fingerprint(framing.encoder.model),
+        "model": remembered_fingerprint(framing.model),
         "dtype": framing.dtype,
         "suffix": suffix,
         "layout": checked_layout(layout, suffix),
         "shard_bytes": whole_number(shard_bytes, "shard_bytes", least=1),
+        "chat": True if framing.chats else None,
         "ordinary": not framing.special,
         "ids_before_document": list(framing.marks.before),
         "ids_after_document": list(framing.marks.after),
@@ -179,7 +173,7 @@ def _settings_of(framing: Framing, shard_bytes: int, suffix: str, layout: str | 
 
 
 def encode_files(
-    corpora: Sequence[Corpus],
+    corpora: Mapping[str | None, Corpus],
     folder: PathName,
     framing: Framing,
     shard_bytes: int,
@@ -192,22 +186,23 @@ def encode_files(
     if layout == "llmc":
         refuse_unmarked(framing, folder)
     check_client(run)
-    documents = Documents.joined(corpora)
+    documents = framing.documents(corpora.values())
     os.makedirs(folder, exist_ok=True)
     with locked(job.folder / ".lock") as is_ours:
         if not is_ours:
             raise OSError(f"another run is writing to {job.folder.name}")
         if (job.folder / MANIFEST).exists():
             with logging_to_bar(run, "Checking", documents.size) as log:
-                _check_finished(job, documents, run, log)
+                _check_finished(job, [*corpora], documents, run, log)
         else:
             _prepare(job)
-            parts = [part for corpus in corpora for part in parts_of(corpus, shard_bytes)]
-            shards = list[Entries]()
+            named = [(name, part) for name in corpora for part in parts_of(corpora[name], shard_bytes)]
+            by_source = {name: list[Entries]() for name in corpora}
             with logging_to_bar(run, "Encoding", documents.size) as log:
-                for written, rows in _write_parts(job, parts, run, log.advance):
-                    shards += written
+                results = _write_parts(job, [part for _, part in named], run, log.advance)
+                for (written, rows), (name, _) in zip(results, named):
+                    by_source[name] += written
                     log.rows.add(rows)
-            _finish(job, shards)
+            _finish(job, by_source)
         shutil.rmtree(job.folder / UNFINISHED, ignore_errors=True)
     return TokenFiles(folder)

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['MOST_IDS_FOR_LLMC', 'TokenWriter']
 
-# %% ../../nbs/internals/jobs/writing_ids.ipynb #90dbbf85
+# %% ../../nbs/internals/jobs/writing_ids.ipynb #6cdca175
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO
@@ -14,24 +15,23 @@ import numpy as np
 
 from .._basics.threads import Background
 from .._basics.writing import Outputs, PathName, standard_output
-from .._engine.plain import Encoded
-from .ids import DTYPES, header_of
+from .ids import DTYPES, Framed, header_of, mask_path
 from .megatron import write_index
 
-# %% ../../nbs/internals/jobs/writing_ids.ipynb #5242aede
-def _in_decimal(encoded: Encoded, is_in_line: bool) -> tuple[bytes, bool]:
+# %% ../../nbs/internals/jobs/writing_ids.ipynb #e30c564f
+def _in_decimal(framed: Framed, is_in_line: bool) -> tuple[bytes, bool]:
     "The text, and whether its last line has an id on it."
-    lines = [" ".join(map(str, document.tolist())) for document in np.split(*encoded)]
+    lines = [" ".join(map(str, document.tolist())) for document in np.split(framed.ids, framed.ends)]
     gap = " " if is_in_line and lines[0] else ""
     return (gap + "\n".join(lines)).encode(), bool(lines[-1]) or (is_in_line and len(lines) == 1)
 
-# %% ../../nbs/internals/jobs/writing_ids.ipynb #ea5f3432
+# %% ../../nbs/internals/jobs/writing_ids.ipynb #82c221e7
 MOST_IDS_FOR_LLMC = 2**30
 
 
 class TokenWriter:
     def __init__(
-        self, outputs: Outputs, path: PathName, form: str, dtype: str, ends_path: Path | None = None
+        self, outputs: Outputs, path: PathName, form: str, dtype: str, has_masks: bool = False, ends_path: Path | None = None
     ) -> None:
         self.form = form
         self.dtype = dtype
@@ -39,6 +39,7 @@ class TokenWriter:
         self.n_documents = 0
         self.is_in_line = False
         self.file = standard_output() if path == "-" else outputs.open(path)
+        self.mask_file = outputs.open(mask_path(path)) if has_masks else None
         self.ends_files: list[BinaryIO] = [outputs.open(ends_path)] if ends_path else []
         if form == "megatron":
             self.index = outputs.open(Path(path).with_suffix(".idx"))
@@ -49,8 +50,8 @@ class TokenWriter:
         self.file.write(bytes(len(header)))
         self.background = outputs.enter_context(Background())
 
-    def write(self, encoded: Encoded) -> None:
-        ids, ends = encoded
+    def write(self, framed: Framed) -> None:
+        ids, ends, mask = framed
         if self.form == "llmc" and self.n_ids + len(ids) > MOST_IDS_FOR_LLMC:
             raise ValueError(
                 f"a file in the layout llmc holds at most {MOST_IDS_FOR_LLMC:,} ids, and this needs more; "
@@ -58,13 +59,15 @@ class TokenWriter:
             )
         data: bytes | memoryview
         if self.form == ".txt":
-            data, self.is_in_line = _in_decimal(encoded, self.is_in_line)
+            data, self.is_in_line = _in_decimal(framed, self.is_in_line)
         else:
             data = np.ascontiguousarray(ids, DTYPES[self.dtype]).data
         if self.file.seekable():
             self.background.do(lambda: self.file.write(data))
         else:
             self.file.write(data)
+        if self.mask_file is not None and mask is not None:
+            self.background.do(partial(self.mask_file.write, mask.data))
         for file in self.ends_files:
             file.write((ends + self.n_ids).astype("<i8").data)
         self.n_ids += len(ids)

@@ -93,7 +93,7 @@ def blocks_of_document(content: Streamed, cutting: Cutting) -> Iterator[Block]:
         data = each.read()
         yield Block(data, [len(data)] if each.is_last else [], each.continues, each.opening)
 
-# %% ../../nbs/internals/text/blocks.ipynb #55436579
+# %% ../../nbs/internals/text/blocks.ipynb #0701be28
 def _whole_document(first: Chunk, rest: Iterator[Chunk]) -> Iterator[bytes]:
     data, is_ended = first
     yield data
@@ -108,7 +108,7 @@ def blocks(chunks: Iterable[Chunk], cutting: Cutting) -> Iterator[Block]:
     gathered = list[bytes]()
     n_bytes = 0
     for data, is_ended in rest:
-        is_short = is_ended and len(data) <= size
+        is_short = is_ended and (len(data) <= size or cutting.keeps_rows_whole)
         if is_short:
             gathered.append(data)
             n_bytes += len(data) + 1  # Even empty documents fill a block in the end.

@@ -6,7 +6,7 @@
 __all__ = ['WORTH_COMPILING', 'PieceStream', 'T', 'BadRow', 'Piece', 'ready', 'RowCounts', 'Log', 'logging_to_bar', 'Pieces',
            'Documents', 'rereadable', 'documents_to_study']
 
-# %% ../../nbs/internals/text/documents.ipynb #b8ce0a71
+# %% ../../nbs/internals/text/documents.ipynb #413e8e8d
 import glob
 import marshal
 import os
@@ -19,7 +19,7 @@ from itertools import chain
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple, TypeVar, cast
 
-from .._basics.messages import warn_caller
+from .._basics.messages import counted, warn_caller
 from .._basics.running import Advance, Run, unwatched
 from .._basics.threads import Lane, ordered_map
 from .blocks import Block, Chunk, Texts, blocks, chunks_in, chunks_of, each_text
@@ -41,7 +41,7 @@ def ready(block: Block, n_stored: int = 0) -> Piece:
     "The piece for a block that is in memory already."
     return Piece(lambda: [block], len(block.data) + len(block.ends), n_stored)
 
-# %% ../../nbs/internals/text/documents.ipynb #7d202995
+# %% ../../nbs/internals/text/documents.ipynb #58aed44e
 @dataclass
 class RowCounts:
     n_documents: int = 0
@@ -60,7 +60,7 @@ class RowCounts:
         self.first_skipped = self.first_skipped or row.describe()
 
     def report(self) -> None:
-        rows = "1 bad row" if self.n_skipped == 1 else f"{self.n_skipped:,} bad rows"
+        rows = counted(self.n_skipped, "bad row")
         if self.n_skipped and not self.n_documents:
             raise ValueError(f"nothing was read but {rows}; the first was {self.first_skipped}")
         if self.n_skipped:

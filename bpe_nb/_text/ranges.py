@@ -120,11 +120,12 @@ class Breaks:
         stop = len(data) - self.margin
         return self.first(data, max(first, stop - 4096), stop) if first + self.margin < stop else 0
 
-# %% ../../nbs/internals/text/ranges.ipynb #23aef3bf
+# %% ../../nbs/internals/text/ranges.ipynb #dc8ba36e
 class Cutting(NamedTuple):
     splitter: Splitter | Breaks = Breaks()
     size: int = BLOCK_BYTES
     opening_bytes: int = 0
+    keeps_rows_whole: bool = False  # as conversations need
 
 # %% ../../nbs/internals/text/ranges.ipynb #0c807f3d
 Finder = Callable[[bytes, int], int]
