@@ -17,6 +17,7 @@ import click
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from chats import TOOLS, chat_tokenizer, said
 from pipelines import with_steps
 
 import bpe_nb
@@ -34,6 +35,7 @@ CLASSIC, CODES, CURVE = (
     classic.learn_codes(TEXT, 9),
     bpe_nb.compression_curve(T, TEXT),
 )
+CHAT = [said("user", "low"), said("assistant", "lower")]
 NEW = (f"new{i}" for i in count())
 
 
@@ -49,6 +51,7 @@ def files(scratch, monkeypatch):
         "crlf.txt": TEXT.replace(" ", "\r\n\r\n").encode(),
         "latin.txt": TEXT.encode("latin-1"),
         "rows.jsonl": rows.encode(),
+        "chats.jsonl": json.dumps({"messages": CHAT, "text": "low"}).encode(),
         "bad.jsonl": rows.encode() + b"{",
         "data/a.txt": TEXT.encode(),
         "data/b.md": OTHER.encode(),
@@ -61,6 +64,7 @@ def files(scratch, monkeypatch):
         Path(name).write_bytes(data)
     for name, model in {"m.json": T, "framed.json": FRAMED, "classic.json": CLASSIC, "codes": CODES}.items():
         model.save(name)
+    chat_tokenizer().save("chat.json")
     T.truncated(260).save("small.json")
     T.export("ranks", "tiktoken")
     T.export("outer", "huggingface")
@@ -150,6 +154,10 @@ CASES = {
     "chat_template": Case("a.txt"),
     "model_max_length": Case(9),
     "figsize": Case((3.3, 2.4)),
+    "chat": Case(True, source="chats.jsonl", model="chat.json"),
+    "add_generation_prompt": Case(True),
+    "tools": Case(TOOLS),
+    "unique": Case(True),
 }
 SEEDING_DROPOUT = {"seed": Case(3, dropout=0.5)}
 RANKS = {"pattern": Case(r"\w+", model="ranks")}
@@ -160,8 +168,8 @@ def load(model):
     return bpe_nb.load(model or "m.json")
 
 
-def written(write):
-    write(out := next(NEW) + ".bin")
+def written(write, suffix=".bin"):
+    write(out := next(NEW) + suffix)
     return (
         {p.relative_to(out): p.read_bytes() for p in Path(out).rglob("*.*")}
         if Path(out).is_dir()
@@ -202,6 +210,11 @@ def drawn(ax):
     )
 
 
+def shards():
+    "A folder whose documents repeat."
+    return T.encode_files("a.txt", "tokens", separator=" ")
+
+
 PAGE_ALONE = {"tokenizer": Case(None)}
 
 # Each public callable that has options: how to call it, and the cases that differ from the usual ones.
@@ -219,6 +232,11 @@ FUNCTIONS = {
     "Tokenizer.encode_batch": (lambda s, m, **o: repr(load(m).encode_batch([marked(s)], **o)), {}),
     "Tokenizer.encode_file": (lambda s, m, **o: written(lambda out: load(m).encode_file(s, out, **o)), {}),
     "Tokenizer.encode_files": (lambda s, m, **o: written(lambda out: load(m).encode_files(s, out, **o)), {}),
+    "Tokenizer.encode_chat": (lambda s, m, **o: chat_tokenizer().encode_chat(CHAT, **o), {}),
+    "TokenFiles.shuffled": (
+        lambda s, m, **o: written(lambda out: shards().shuffled(out, **o), suffix=""),
+        {"seed": Case(3)},
+    ),
     "Tokenizer.decode_file": (
         lambda s, m, **o: written(lambda out: T.decode_file("ids.bin" if s == "a.txt" else s, out, **o)),
         {},
@@ -347,6 +365,7 @@ def test_passing_the_default_that_a_signature_shows_changes_nothing(name):
 @pytest.mark.parametrize(
     "option, call",
     [
+        ("shard_bytes", lambda: bpe_nb.TokenFiles("tokens").shuffled("out.bin", shard_bytes=9)),
         ("dtype", lambda: T.encode_file("a.txt", "ids.txt", dtype="uint32")),
         ("dtype", lambda: T.decode_file("ids.npy", "out", dtype="uint32")),
         ("dtype", lambda: T.decode_file("tokens", "out", dtype="uint32")),
@@ -364,6 +383,7 @@ LINES = {
     "count": "count {source} -o out/c",
     "encode": "encode {model} {source}",
     "decode": "decode {model} {source}",
+    "shuffle": "shuffle tokens -o out/mixed",
     "tokens": "tokens {model} {source}",
     "convert": "convert {model} -o out/m",
     "inspect": "inspect {model} {source} --limit 99",
@@ -431,6 +451,8 @@ FLAGS = {
     "count --pattern": CASES["pattern"],
     "inspect --text": Case("low", source=""),
     "extend --vocab-size": Case(283),
+    "encode --chat": Case(True, source="chats.jsonl", model="chat.json", output="out/ids.bin"),
+    "shuffle --seed": Case(3),
 }
 
 
@@ -453,6 +475,8 @@ def test_a_flag_of_a_command(command, monkeypatch, name, flag):
         monkeypatch.setattr(
             Documents, "of", lambda texts: real(texts).watched(lambda block: text_read.append(block.data))
         )
+    if name == "shuffle":
+        shards()
     if name == "compile":  # It writes only to the cache, so we look at which tokenizers it prepares.
         monkeypatch.setattr("bpe_nb._engine.backends.prepare", lambda: None)
         monkeypatch.setattr("bpe_nb._engine.backends.is_on_disk", lambda job: True)

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._basics.fields import Json, brief
 
-# %% ../../nbs/internals/chat/01_messages.ipynb #cc0bab77
+# %% ../../nbs/internals/chat/01_messages.ipynb #60a95256
 ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
@@ -29,6 +29,9 @@ def _checked_message(given: Any, other_roles: Container[str]) -> Json:
             raise ValueError(f"has no 'content' (it has {brief([*message])})")
     elif role != "tool" and not isinstance(message["content"], str | list):
         raise ValueError(f"has the content {brief(message['content'])}, which is not text")
+    calls = message.get("tool_calls")
+    if calls and not (isinstance(calls, list | tuple) and all(isinstance(call, Mapping) for call in calls)):
+        raise ValueError(f"has the tool calls {brief(calls)}, which are not a list of objects")
     return message
 
 
@@ -58,11 +61,8 @@ def with_each_text(value: Any, change: Callable[[str], str]) -> Any:
         return value
     raise ValueError(f"a conversation holds text, numbers, lists and dicts, but no {type(value).__name__}")
 
-# %% ../../nbs/internals/chat/01_messages.ipynb #cf146323
+# %% ../../nbs/internals/chat/01_messages.ipynb #d54e290f
 def names_called(message: Json) -> list[str]:
     "The names of the tools that `message` calls."
-    calls = message.get("tool_calls") or []
-    if not isinstance(calls, list | tuple) or not all(isinstance(call, Mapping) for call in calls):
-        raise ValueError(f"'tool_calls' must be a list of objects, and not {brief(calls)}")
-    functions = [call.get("function", call) for call in calls]
+    functions = [call.get("function", call) for call in message.get("tool_calls") or ()]
     return [str(each.get("name", "")) if isinstance(each, Mapping) else "" for each in functions]

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['SEAL', 'SWITCH', 'control_ids', 'Renderer']
 
-# %% ../../nbs/internals/chat/03_rendering.ipynb #04e3689c
+# %% ../../nbs/internals/chat/03_rendering.ipynb #df7f558b
 import re
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from string import punctuation
 from typing import Any
 
@@ -17,12 +18,11 @@ from .._basics.fields import Json
 from .._basics.lazy import import_extra
 from .._basics.utf8 import to_bytes
 from .messages import checked_messages, names_called, with_each_text
-from .turns import Render, Turn, finder_for
+from .turns import Render, any_of, finder_for
 from .._formats.class_defaults import full_settings
 from .._formats.settings import chat_template_of, roles_in
 from .._model.alphabets import Bytes, MissingByte
 from .._model.model import Model, chat_templates
-from .._text.added_tokens import Spellings
 from .._text.chat_templates import fixed_texts, markers_in
 
 # %% ../../nbs/internals/chat/03_rendering.ipynb #bcfb922d
@@ -47,7 +47,7 @@ def control_ids(model: Model) -> set[int]:
     ids = {token.id for token in model.added_tokens if token.special or token.text in markers}
     return ids.difference(model.vocabulary.ordinary_ids.tolist())
 
-# %% ../../nbs/internals/chat/03_rendering.ipynb #9dbce91c
+# %% ../../nbs/internals/chat/03_rendering.ipynb #598d0fff
 _TELLING = set(punctuation) - set("_\"'\\")  # Those four are in names, or are changed by quoting.
 
 
@@ -70,23 +70,39 @@ class _Disguise:
     def __call__(self, text: str) -> str:
         return self.unless_spared.sub(self._stand_ins, text) if self.telling.search(text) else text
 
+    def is_needless(self, message: Json) -> bool:
+        content = message.get("content")
+        return len(message) == 2 and isinstance(content, str) and not self.telling.search(content)
+
     def is_all_that_differs(self, text: bytes, shadow: bytes) -> bool:
         one, other = (self.telling.sub(self._stand_ins, each.decode()) for each in (text, shadow))
         return one == other
 
-# %% ../../nbs/internals/chat/03_rendering.ipynb #d0992ad3
-def _refuse_losses(messages: Sequence[Json], text: bytes, turns: Sequence[Turn]) -> None:
-    said = b" ".join(text[start:stop] for _, start, stop in turns)
+# %% ../../nbs/internals/chat/03_rendering.ipynb #44947060
+def _refuse_missed_answers(messages: Sequence[Json], text: bytes, said: bytes) -> None:
+    at = 0
+    for number, message in enumerate(messages, 1):
+        if message["role"] == "assistant" and isinstance(message.get("content"), str):
+            line = message["content"].strip().rpartition("\n")[2]
+            found = said.find(to_bytes(line), at)
+            at = max(at, found)
+            if found < 0 and to_bytes(line) in text:
+                others = (each.get("content") for each in messages if each is not message)
+                if not any(line in str(content) for content in others):
+                    raise ValueError(f"cannot locate the turn of message {number} in this chat template")
+
+# %% ../../nbs/internals/chat/03_rendering.ipynb #01fb4b80
+def _refuse_losses(messages: Sequence[Json], text: bytes, said: bytes) -> None:
     for number, message in enumerate(messages, 1):
         for name in names_called(message):
-            if name.isascii() and name.isidentifier() and name.encode() not in said:
+            if name.isascii() and name.encode() not in said:
                 raise ValueError(f"message {number} calls {name!r:.60}, which the chat template leaves out")
         content = message.get("content")
         has_parts = content and isinstance(content, list) and message["role"] != "tool"
         if has_parts and to_bytes(str(content)) in text:
             raise ValueError(f"message {number} is a list of parts, and the chat template needs text")
 
-# %% ../../nbs/internals/chat/03_rendering.ipynb #c4b9a0ca
+# %% ../../nbs/internals/chat/03_rendering.ipynb #d566845b
 SEAL = "\ufdd0\ufdef".encode()
 SWITCH = "\ufdd1\ufdef".encode()
 
@@ -103,25 +119,23 @@ class Renderer:
         controls = [token.text for token in model.added_tokens if token.id in ids]
         end_token = roles["eos_token"].encode() if roles.get("eos_token") in controls else None
         self.render = _render_of(model, roles)
-        self.controls = Spellings(map(str.encode, controls))
+        self.controls = any_of([text.encode() for text in controls])
         self.finder = finder_for(self.render, self.controls, end_token)
         self.fixed = {text for template in templates for text in fixed_texts(template)}
         self.other_roles = {text for text in self.fixed if text.isidentifier() and text.islower()}
-        plain = [each.decode().strip() for each in self.finder.openings if not self.controls.first(each)]
+        plain = [each.decode().strip() for each in self.finder.openings if not self.controls.search(each)]
         self.disguise = _Disguise([*controls, *filter(None, plain)], self.fixed)
         refuses_bytes = model.alphabet == Bytes()
         self.missing = bytes(np.flatnonzero(model.vocabulary.byte_ids < 0).tolist()) if refuses_bytes else b""
 
     def _structure(self, text: bytes) -> tuple[list[bytes], list[bytes]]:
-        tokens = [text[start:stop] for start, stop in self.controls.every(text)]
-        return tokens, self.finder.opening.findall(text)
+        return self.controls.findall(text), self.finder.opening.findall(text)
 
     def _shadow(self, text: bytes, messages: list[Json], tools: Any, adds_prompt: bool) -> bytes:
-        given = [messages, tools]
-        disguised = with_each_text(given, self.disguise)
-        if disguised == given:
+        if not tools and all(map(self.disguise.is_needless, messages)):
             return text
-        shadow = self.render(disguised[0], disguised[1], adds_prompt)
+        disguised_messages, disguised_tools = with_each_text([messages, tools], self.disguise)
+        shadow = self.render(disguised_messages, disguised_tools, adds_prompt)
         if self._structure(shadow) == self._structure(text):
             return text
         if not self.disguise.is_all_that_differs(text, shadow):
@@ -151,12 +165,14 @@ class Renderer:
         shadow = self._shadow(text, messages, tools, adds_prompt)
         n_answers = sum(message["role"] == "assistant" for message in messages)
         turns = self.finder.turns(shadow, n_answers, messages[-1]["role"] == "assistant" and not adds_prompt)
-        _refuse_losses(messages, text, turns)
+        said = b" ".join(text[start:stop] for _, start, stop in turns)
+        _refuse_missed_answers(messages, text, said)
+        _refuse_losses(messages, text, said)
         switches = [(at, SWITCH) for _, start, stop in turns for at in (start, stop)]
-        seals = [(start, SEAL) for start, _ in self.controls.every(shadow)]
+        seals = [(found.start(), SEAL) for found in self.controls.finditer(shadow)]
         parts = []
         done = 0
-        for at, mark in sorted(switches + seals, key=lambda each: each[0]):
+        for at, mark in sorted(switches + seals, key=itemgetter(0)):
             parts += [text[done:at], mark]
             done = at
         return b"".join([*parts, text[done:]])

@@ -30,7 +30,7 @@ from .._text.documents import Documents, Log, Pieces
 from .._text.holding_out import TICKET_BYTES, HoldOut, in_passages
 from .._text.ranges import BLOCK_BYTES, Breaks
 
-# %% ../../nbs/internals/jobs/framing.ipynb #a8a4c3a8
+# %% ../../nbs/internals/jobs/framing.ipynb #8da7f167
 @dataclass(frozen=True)
 class Framing:
     "How documents become stored ids."
@@ -67,7 +67,7 @@ class Framing:
             documents = in_passages(documents, Breaks(self.encoder.model.splitter))
         if self.hold_out:
             cutting = cutting._replace(opening_bytes=TICKET_BYTES)
-        return documents.pieces(cutting, replace(run, workers=1) if self.sampler else run, log)
+        return documents.pieces(cutting, replace(run, workers=1) if self.sampler or self.chats else run, log)
 
     def encode(self, block: Block) -> tuple[Framed, ...]:
         "The ids for training; and with a `hold_out`, those for validation."
@@ -144,7 +144,9 @@ def framing_for(
         encoder.render  # noqa: B018  A template that we cannot use is refused before any work.
         if template or ordinary is False:
             option = "template=True" if template else "ordinary=False"
-            raise ValueError(f"`{option}` cannot go with `chat=True`, where only the template makes special ids")
+            raise ValueError(
+                f"`{option}` cannot go with `chat=True`, where only the template makes special ids"
+            )
     before, after = model.template_ids() if template else ([], list[int]())
     before = [id_ for id_ in _mark(model, start_of_document, "start") if id_ not in before] + before
     is_one_text = not is_chat and _is_one_file_of_text(corpora)

@@ -54,7 +54,7 @@ def _prepare(job: ShardJob) -> None:
         folder.mkdir(exist_ok=True)
         clear_leftovers(folder, SHARD_FILES)
 
-# %% ../../nbs/internals/jobs/shards.ipynb #2a6e6003
+# %% ../../nbs/internals/jobs/shards.ipynb #7d0cc918
 _WORKERS_FOR_A_PART = 4
 Written = tuple[list[Entries], RowCounts]
 
@@ -76,7 +76,7 @@ def _write_parts(job: ShardJob, parts: list[Corpus], run: Run, advance: Advance)
             return
         n_workers = resolve_workers(run.workers)
         n_at_once = 1
-        if client is None and None not in map(stored_size, parts):
+        if client is None and not job.framing.chats and None not in map(stored_size, parts):
             n_at_once = max(min(len(parts), n_workers // _WORKERS_FOR_A_PART), 1)
         each_run = replace(run, workers=math.ceil(n_workers / n_at_once))
         reporting = Lock()

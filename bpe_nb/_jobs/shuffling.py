@@ -5,14 +5,17 @@
 # %% auto #0
 __all__ = ['Shuffle', 'names_a_file', 'shuffle']
 
-# %% ../../nbs/internals/jobs/shuffling.ipynb #2de434ae
+# %% ../../nbs/internals/jobs/shuffling.ipynb #f376821e
 import os
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
-from itertools import groupby
+from functools import partial
+from itertools import groupby, starmap
+from operator import itemgetter
 from pathlib import Path
 from tempfile import gettempdir
+from typing import BinaryIO
 
 import numpy as np
 
@@ -20,9 +23,10 @@ from .._basics.fields import Json
 from .._basics.locks import staging_folder
 from .._basics.messages import warn_caller
 from .._basics.running import Advance, Run
+from .._basics.threads import Background
 from .._basics.writing import Outputs, PathName, atomic_write, is_stream
 from .._corpus.sources import is_shard_file
-from .ids import Framed, checked_layout
+from .ids import Framed, Ids, checked_layout
 from .manifests import SOURCE_INDEX, VALIDATION, SourceSize, finish_folder, sources_in
 from .shard_arrays import ShardArray
 from .shuffled_documents import shuffled_blocks
@@ -34,7 +38,9 @@ def _split_after(block: Framed, n_documents: int) -> tuple[Framed, Framed]:
     ids, ends, mask = block
     cut = ends[n_documents - 1]
     masks = (None, None) if mask is None else (mask[:cut], mask[cut:])
-    return Framed(ids[:cut], ends[:n_documents], masks[0]), Framed(ids[cut:], ends[n_documents:] - cut, masks[1])
+    return Framed(ids[:cut], ends[:n_documents], masks[0]), Framed(
+        ids[cut:], ends[n_documents:] - cut, masks[1]
+    )
 
 
 def _by_shard(blocks: Iterable[Framed], shard_ids: int) -> Iterator[tuple[int, Framed]]:
@@ -50,7 +56,7 @@ def _by_shard(blocks: Iterable[Framed], shard_ids: int) -> Iterator[tuple[int, F
             yield number, block
             n_ids += len(block.ids)
 
-# %% ../../nbs/internals/jobs/shuffling.ipynb #e9f208fb
+# %% ../../nbs/internals/jobs/shuffling.ipynb #bd416ba8
 @dataclass(frozen=True)
 class Shuffle:
     seed: int
@@ -59,42 +65,66 @@ class Shuffle:
     shard_bytes: int
 
 
-def _write_side(side: ShardArray, folder: Path, scratch: Path, job: Shuffle, advance: Advance) -> int:
-    "Write one side into a new `folder`, and return the number of its documents."
-    names = list(sources_in(side._manifest))
-    sizes = np.zeros((len(names), 2), np.int64)
-    suffix = ".bin" if job.layout else side._manifest.get("suffix", ".bin")
-    has_masks = bool(side._manifest.get("chat"))
+def _commit(outputs: Outputs) -> None:
+    with outputs:
+        outputs.commit()
+
+
+def _write_shards(blocks: Iterable[Framed], folder: Path, scratch: Path, settings: Json) -> list[Json]:
+    "The entry of each shard. Where its documents end is noted in `scratch`, under the shard's name."
+    form = settings["layout"] or settings["suffix"]
+    dtype = settings["dtype"]
+    shard_ids = max(settings["shard_bytes"] // np.dtype(dtype).itemsize, 1)
     shards = list[Json]()
-
-    def blocks() -> Generator[Framed, None, None]:
-        with ExitStack() as stack:
-            found = stack.enter_context(closing(shuffled_blocks(side, job.seed, job.unique, scratch, advance)))
-            index = stack.enter_context(atomic_write(folder / SOURCE_INDEX, tidy=False)) if names else None
-            for block, sources, lengths in found:
-                if index is not None:
-                    index.write(sources.astype("<u4").data)
-                    sizes[:, 0] += np.bincount(sources, minlength=len(names))
-                    sizes[:, 1] += np.bincount(sources, lengths, len(names)).astype(np.int64)
-                yield block
-
-    folder.mkdir()
-    with closing(blocks()) as all_blocks:
-        numbered = _by_shard(all_blocks, max(job.shard_bytes // side.dtype.itemsize, 1))
-        for number, of_shard in groupby(numbered, lambda each: each[0]):
-            name = f"00000-{number:05}{suffix}"
-            with Outputs(tidy=False) as outputs:
-                form = job.layout or suffix
-                writer = TokenWriter(outputs, folder / name, form, side.dtype.name, has_masks, scratch / name)
-                for _, block in of_shard:
+    with Background() as disk:
+        for number, numbered in groupby(_by_shard(blocks, shard_ids), itemgetter(0)):
+            name = f"00000-{number:05}{settings['suffix']}"
+            with ExitStack() as on_failure:
+                outputs = on_failure.enter_context(Outputs(tidy=False))
+                writer = TokenWriter(outputs, folder / name, form, dtype, bool(settings.get("chat")), scratch / name)
+                for _, block in numbered:
                     writer.write(block)
                 writer.finish()
-                outputs.commit()
+                on_failure.pop_all()
+            disk.do(partial(_commit, outputs))
             shards.append({"file": name, "n_ids": writer.n_ids, "n_documents": writer.n_documents})
-    settings = side._manifest | {"suffix": suffix, "layout": job.layout, "shard_bytes": job.shard_bytes}
-    settings["shuffled"] = {"seed": job.seed, "unique": job.unique}
-    sources = {name: SourceSize(*size) for name, size in zip(names, sizes.tolist())}
-    finish_folder(folder, settings, sources, shards, scratch.joinpath)
+    return shards
+
+# %% ../../nbs/internals/jobs/shuffling.ipynb #2e770dd5
+class _SourceTally:
+    def __init__(self, names: list[str], index: BinaryIO | None) -> None:
+        self.names = names
+        self.index = index
+        self.sizes = np.zeros((len(names), 2), np.int64)
+
+    def passing(self, block: Framed, sources: Ids, lengths: Ids) -> Framed:
+        if self.index is not None:
+            self.index.write(sources.astype("<u4").data)
+            self.sizes[:, 0] += np.bincount(sources, minlength=len(self.names))
+            self.sizes[:, 1] += np.bincount(sources, lengths, len(self.names)).astype(np.int64)
+        return block
+
+    def totals(self) -> dict[str, SourceSize]:
+        return {name: SourceSize(*size) for name, size in zip(self.names, self.sizes.tolist())}
+
+
+def _write_side(side: ShardArray, folder: Path, scratch: Path, job: Shuffle, advance: Advance) -> int:
+    "Write one side into a new `folder`, and return the number of its documents."
+    settings = side._manifest | {
+        "suffix": ".bin" if job.layout or not side.paths else side.paths[0].suffix,
+        "layout": job.layout,
+        "shard_bytes": job.shard_bytes,
+        "shuffled": {"seed": job.seed, "unique": job.unique},
+    }
+    names = list(sources_in(side._manifest))
+    folder.mkdir()
+    with (
+        atomic_write(folder / SOURCE_INDEX, tidy=False) if names else nullcontext() as index,
+        closing(shuffled_blocks(side, job.seed, job.unique, scratch, advance)) as blocks,
+    ):
+        tally = _SourceTally(names, index)
+        shards = _write_shards(starmap(tally.passing, blocks), folder, scratch, settings)
+    finish_folder(folder, settings, tally.totals(), shards, scratch.joinpath)
     return sum(shard["n_documents"] for shard in shards)
 
 # %% ../../nbs/internals/jobs/shuffling.ipynb #ed1e4d12

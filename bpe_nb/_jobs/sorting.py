@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['Table', 'RUN_BYTES', 'in_order']
 
-# %% ../../nbs/internals/jobs/sorting.ipynb #7adf0626
+# %% ../../nbs/internals/jobs/sorting.ipynb #8e05517f
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -15,6 +16,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from .._basics.threads import Background
 from .._corpus.rows import arrow
 
 # %% ../../nbs/internals/jobs/sorting.ipynb #99b4d0c3
@@ -47,7 +49,7 @@ def _runs(tables: Iterable[Table], run_bytes: int) -> Iterator[tuple[Table, bool
     if held:
         yield _sorted(arrow().concat_tables(held)), True
 
-# %% ../../nbs/internals/jobs/sorting.ipynb #3cd57ba1
+# %% ../../nbs/internals/jobs/sorting.ipynb #c97c3261
 _BITS = 6
 
 
@@ -61,12 +63,12 @@ def _deal_out(run: Table, buckets: Sequence[BinaryIO], depth: int) -> None:
             bucket.write(data)
 
 
-def _tables_in(bucket: BinaryIO, schema: Any) -> Iterator[Table]:
-    with bucket:
-        bucket.seek(0)
-        while size := bucket.read(8):
-            data = arrow().py_buffer(bucket.read(int.from_bytes(size, "little")))
-            yield arrow().Table.from_batches([arrow("pyarrow.ipc").read_record_batch(data, schema)])
+def _tables_in(bucket: BinaryIO, schema: Any, disk: Background) -> Iterator[Table]:
+    bucket.seek(0)
+    while size := bucket.read(8):
+        data = arrow().py_buffer(bucket.read(int.from_bytes(size, "little")))
+        yield arrow().Table.from_batches([arrow("pyarrow.ipc").read_record_batch(data, schema)])
+    disk.do(bucket.close)
 
 
 def in_order(tables: Iterable[Table], scratch: Path, depth: int = 0) -> Generator[Table, None, None]:
@@ -80,9 +82,11 @@ def in_order(tables: Iterable[Table], scratch: Path, depth: int = 0) -> Generato
         return
     with ExitStack() as stack:
         buckets = [stack.enter_context(TemporaryFile(dir=scratch)) for _ in range(1 << _BITS)]
+        disk = stack.enter_context(Background())
         schema = run.schema
         while run is not None:
-            _deal_out(run, buckets, depth)
+            disk.do(partial(_deal_out, run, buckets, depth))
             run, _ = next(runs, (None, True))
+            disk.wait()
         for bucket in buckets:
-            yield from in_order(_tables_in(bucket, schema), scratch, depth + 1)
+            yield from in_order(_tables_in(bucket, schema, disk), scratch, depth + 1)
