@@ -68,7 +68,7 @@ docs: $(VENV)/installed
 bench: .venv-bench/installed $(VENV)/installed
 	.venv-bench/bin/python -m pip install --quiet --force-reinstall --no-deps .
 	.venv-bench/bin/python scripts/benchmark.py $(CORPORA) --out nbs/internals/engine/speed.json
-	$(VENV)/bin/python scripts/benchmark.py $(CORPORA) --only transformers \
+	$(VENV)/bin/python scripts/benchmark.py $(CORPORA) --only 'transformers|chats' \
 		--out nbs/internals/engine/speed_transformers.json
 
 study: $(VENV)/installed

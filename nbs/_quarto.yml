@@ -45,6 +45,8 @@ website:
           - guides/command_line.ipynb
           - guides/production.ipynb
           - guides/corpora.ipynb
+          - guides/shuffling.ipynb
+          - guides/chats.ipynb
           - guides/other_tools.ipynb
           - guides/interop.ipynb
           - guides/serving.ipynb

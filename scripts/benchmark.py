@@ -99,7 +99,7 @@ def run_contest(contest: Contest, folder: Path, n_runs: int) -> Iterator[dict[st
         if who in ("obvious", "plain") or util.find_spec(who)
     }
     agreed: dict[str, int] = {}
-    n_untimed = int(contest.job in ("script", "server", "shards"))
+    n_untimed = int(contest.job in ("script", "server", "shards", "shuffle"))
     for label in [*runs] * (n_untimed + n_runs):
         if label not in runs or sum(run[0] for run in runs[label]) > 10 * n_runs:
             continue
@@ -195,6 +195,12 @@ def programme(corpora: list[Path], folder: Path) -> Iterator[Contest]:
         for label, options in {name: {}, f"{name}-padded": padded}.items():
             entrants = _among("bpe_nb", "transformers", model=models[name], **options)
             yield Contest(f"transformers {label}", "under_transformers", first, entrants)
+    for label, size in (
+        {"SmolLM2": 500, "SmolLM2-short": 100}.items() if util.find_spec("transformers") else ()
+    ):
+        yield Contest(f"chats {label}", "chats", first, _among("bpe_nb", "transformers", mean_size=size))
+    largest = max(corpora, key=lambda corpus: corpus.stat().st_size)
+    yield Contest("shuffle", "shuffle", largest, _varying("step", "encode", "shuffle", "unique"))
     if shutil.which("apt-get"):
         six = materials.six_languages(folder)
         yield Contest("train_mix", "train_mix", six, _varying("merges", "ordinary", "fair"))

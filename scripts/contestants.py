@@ -8,6 +8,7 @@ import gzip
 import io
 import json
 import os
+import random
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -203,6 +204,17 @@ def shards(who: str, path: Path, folder: Path, form: str, model: str = "GPT-2.js
     return lambda: int(awkward.sum(awkward.num(tokenizer.encode_files(source))))
 
 
+# Encoding leaves its shards in the folder, and the other two steps shuffle those.
+def shuffle(who: str, path: Path, folder: Path, step: str) -> Work:
+    library = import_module(who)
+    tokens, mixed = folder / f"{path.stem}-tokens", folder / "mixed"
+    shutil.rmtree(tokens if step == "encode" else mixed, ignore_errors=True)
+    if step == "encode":
+        tokenizer, files = _load(who, folder / "GPT-2.json"), _shard_files(path, folder, "jsonl")
+        return lambda: int(tokenizer.encode_files(files, tokens).n_ids)
+    return lambda: int(library.TokenFiles(tokens).shuffled(mixed, seed=1, unique=step == "unique").n_ids)
+
+
 # A whole script, which is timed from outside: it imports the library, loads a tokenizer and encodes a text.
 def script(who: str, path: Path, folder: Path, model: str) -> int:
     return _n_ids(who, _load(who, folder / model), [path.read_bytes().decode().replace(END, "\n")])
@@ -280,6 +292,36 @@ def under_transformers(who: str, path: Path, folder: Path, model: str, **options
     texts = [text[at : at + 3000] for text in texts for at in range(0, len(text), 3000)]
     batches = [texts[at : at + 1000] for at in range(0, len(texts), 1000)]
     return lambda: sum(len(ids) for batch in batches for ids in tokenizer(batch, **options)["input_ids"])
+
+
+# A file of conversations to ids. Only `bpe_nb` also finds the loss masks, and writes both to disk.
+def _chat_file(path: Path, folder: Path, mean_size: int) -> Path:
+    with open(path, encoding="utf-8", newline="") as file:
+        text = io.StringIO(file.read(20_000_000).replace(END, "\n"))
+    rng = random.Random(0)
+    with open(out := folder / "chats.jsonl", "w", encoding="utf-8") as file:
+        while True:
+            roles = ["user", "assistant"] * rng.randint(1, 4)
+            contents = [text.read(1 + int(rng.expovariate(1 / mean_size))) for _ in roles]
+            if not all(contents):
+                return out
+            messages = [{"role": role, "content": content} for role, content in zip(roles, contents)]
+            print(json.dumps({"messages": messages}), file=file)
+
+
+def chats(who: str, path: Path, folder: Path, mean_size: int) -> Work:
+    tokenizer = import_module("bpe_nb").load("HuggingFaceTB/SmolLM2-135M-Instruct", missing_bytes="drop")
+    rows = _chat_file(path, folder, mean_size)
+    if who == "bpe_nb":
+        shutil.rmtree(out := folder / "shards", ignore_errors=True)
+        return lambda: int(tokenizer.encode_files(rows, out, chat=True).n_ids)
+    apply = tokenizer.to_transformers().apply_chat_template
+
+    def work() -> int:
+        with open(rows, encoding="utf-8") as file:
+            return sum(len(apply(json.loads(line)["messages"], return_dict=False)) for line in file)
+
+    return work
 
 
 # Learning 10,000 merges, and segmenting a file with them, beside subword-nmt.

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['Regex', 'Render', 'any_of', 'Turn', 'TurnFinder', 'finder_for']
 
-# %% ../../nbs/internals/chat/02_turns.ipynb #aa5c7c9e
+# %% ../../nbs/internals/chat/02_turns.ipynb #ce7d39d1
 import json
-import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -18,17 +17,17 @@ from typing import Any, NamedTuple
 from .._basics.fields import Json
 from .._basics.lazy import cached_property
 
-# %% ../../nbs/internals/chat/02_turns.ipynb #14ea3ce9
+# %% ../../nbs/internals/chat/02_turns.ipynb #3cdb7de4
 Regex = re.Pattern[bytes]
 
 
 def _alternatives(texts: Collection[bytes]) -> bytes:
-    options = []
-    for _, group in groupby(sorted(filter(None, texts)), key=lambda text: text[0]):
-        alike = list(group)
-        shared = os.path.commonprefix(alike)
-        options.append(re.escape(shared) + _alternatives([text[len(shared) :] for text in alike]))
+    options = list[bytes]()
+    for first, alike in groupby(sorted(filter(None, texts)), key=lambda text: text[:1]):
+        options.append(re.escape(first) + _alternatives([text[1:] for text in alike]))
     optional = b"?" if b"" in texts else b""
+    if len(options) == 1 and not optional:
+        return options[0]
     return b"(?:%b)%b" % (b"|".join(options), optional) if options else b""
 
 
@@ -152,9 +151,7 @@ def _talk_with_call(arguments: Json | str) -> list[Json]:
     ]
 
 
-def _finder_for_tools(
-    finder: TurnFinder, talk: list[Json], render: Render, controls: Regex
-) -> TurnFinder:
+def _finder_for_tools(finder: TurnFinder, talk: list[Json], render: Render, controls: Regex) -> TurnFinder:
     text = render(talk, _TOOLS, False)
     if _ARGUMENT.encode() in text:
         gap = _between(text, _ARGUMENT, _RESULT)

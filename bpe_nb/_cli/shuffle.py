@@ -42,4 +42,6 @@ def shuffle(folder: str, output: str, layout: Any, **given: Any) -> None:
         return
     report(output, f"{counted(len(result), 'document')}, {counted(result.n_ids, 'id')}")
     for name, (n_documents, n_ids) in result.sources.items():
-        click.echo(f"  {printable(name)}: {counted(n_documents, 'document')}, {counted(n_ids, 'id')}", err=True)
+        click.echo(
+            f"  {printable(name)}: {counted(n_documents, 'document')}, {counted(n_ids, 'id')}", err=True
+        )

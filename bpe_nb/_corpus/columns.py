@@ -202,7 +202,9 @@ def _wanted(schema: Any, name: str, job: Job) -> _Wanted:
     return _Wanted(names, has_dictionary, lambda batch: batch.select(names))
 
 
-def _lane(taken: Iterable[Any], n_before: int, stored_by: Callable[[int], int], file: StoredFile, job: Job) -> Lane[Piece]:
+def _lane(
+    taken: Iterable[Any], n_before: int, stored_by: Callable[[int], int], file: StoredFile, job: Job
+) -> Lane[Piece]:
     return Lane((_chat_pieces if job.render else _pieces)(taken, n_before, stored_by, file, job))
 
 # %% ../../nbs/internals/corpus/columns.ipynb #9cfd6bdd

@@ -233,7 +233,9 @@ def as_chats(corpus: Corpus) -> Corpus:
     for source in chats._sources:
         format = format_of(source, chats)
         if format in ("text", "raw", "csv", "tsv"):
-            raise ValueError(f"{source.name}: conversations are read from JSON, Parquet or Arrow, not {format}")
+            raise ValueError(
+                f"{source.name}: conversations are read from JSON, Parquet or Arrow, not {format}"
+            )
     return chats
 
 # %% ../../nbs/internals/corpus/corpus.ipynb #68deb287

@@ -117,7 +117,9 @@ def _records(window: _Window) -> Iterator[tuple[Any, bool, bool]]:
             raise window.fault(problem, window.at)
 
 # %% ../../nbs/internals/corpus/json_arrays.ipynb #13a228ce
-def json_rows(stream: Iterable[bytes], name: str, reading: Reading, render: Render | None = None) -> Iterator[Row]:
+def json_rows(
+    stream: Iterable[bytes], name: str, reading: Reading, render: Render | None = None
+) -> Iterator[Row]:
     window = _Window(stream, name, decoder_for(render))
     is_array = window.next_character() == "["
     records = _records(window)

@@ -15,7 +15,14 @@ from .rows import JOIN_A_LIST, fields_present
 
 # %% ../../nbs/internals/corpus/json_records.ipynb #cb4aff58
 DECODER = json.JSONDecoder(parse_int=float)
-_KINDS = {type(None): "null", bool: "true or false", float: "a number", int: "a number", str: "a string", list: "a list"}
+_KINDS = {
+    type(None): "null",
+    bool: "true or false",
+    float: "a number",
+    int: "a number",
+    str: "a string",
+    list: "a list",
+}
 
 
 class WrongField(ValueError):

@@ -48,7 +48,9 @@ class TokenFiles(ShardArray):
             )
         files = TokenFiles(self.folder / VALIDATION)
         expected = self._manifest | {"validation": split | {"is_apart": True}}
-        if any(files._manifest.get(key) != expected.get(key) for key in ("validation", "model", "layout", "chat")):
+        if any(
+            files._manifest.get(key) != expected.get(key) for key in ("validation", "model", "layout", "chat")
+        ):
             raise ValueError(
                 f"{files.folder} was made by another run; to make it anew, encode into a new folder"
             )

@@ -99,7 +99,9 @@ def _commit(job: ShardJob, name: str, outputs: Outputs, checksum: str, entries: 
 def _writer(job: ShardJob, side: int, name: str, outputs: Outputs) -> TokenWriter:
     form = job.layout or job.settings["suffix"]
     has_masks = bool(job.framing.chats)
-    return TokenWriter(outputs, job.sides[side] / name, form, job.framing.dtype, has_masks, job.ends_path(side, name))
+    return TokenWriter(
+        outputs, job.sides[side] / name, form, job.framing.dtype, has_masks, job.ends_path(side, name)
+    )
 
 
 def _write_shard(job: ShardJob, name: str, shard: _Shard, disk: Background) -> Entries:

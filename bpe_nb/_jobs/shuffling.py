@@ -81,7 +81,9 @@ def _write_shards(blocks: Iterable[Framed], folder: Path, scratch: Path, setting
             name = f"00000-{number:05}{settings['suffix']}"
             with ExitStack() as on_failure:
                 outputs = on_failure.enter_context(Outputs(tidy=False))
-                writer = TokenWriter(outputs, folder / name, form, dtype, bool(settings.get("chat")), scratch / name)
+                writer = TokenWriter(
+                    outputs, folder / name, form, dtype, bool(settings.get("chat")), scratch / name
+                )
                 for _, block in numbered:
                     writer.write(block)
                 writer.finish()

@@ -58,7 +58,9 @@ def _stale_companions(out: PathName, written: list[PathName]) -> list[Path]:
     validation = _validation_path(out)
     indexes = [file.with_suffix(".idx") for file in (Path(out), validation) if file.suffix.lower() == ".bin"]
     stale = [path for path in indexes if path not in written and is_index(path)]
-    stale += [path for path in map(mask_path, (out, validation)) if path not in written and _holds_masks(path)]
+    stale += [
+        path for path in map(mask_path, (out, validation)) if path not in written and _holds_masks(path)
+    ]
     if validation in written or not _holds_ids(validation):
         return stale
     if not os.path.exists(out):

@@ -40,7 +40,9 @@ def encode_file(
         refuse_unmarked(framing, out)
     inputs = [path for corpus in corpora for path in files_of(corpus)]
     documents = framing.documents(corpora)
-    with file_writers(out, form, framing.dtype, inputs, bool(framing.hold_out), bool(framing.chats)) as writers:
+    with file_writers(
+        out, form, framing.dtype, inputs, bool(framing.hold_out), bool(framing.chats)
+    ) as writers:
         with logging_to_bar(run, "Encoding", documents.size) as log:
             for sides in framing.encoder.map(framing.encode, framing.pieces(documents, run, log)):
                 for writer, side in zip(writers, sides):

@@ -31,7 +31,13 @@ MOST_IDS_FOR_LLMC = 2**30
 
 class TokenWriter:
     def __init__(
-        self, outputs: Outputs, path: PathName, form: str, dtype: str, has_masks: bool = False, ends_path: Path | None = None
+        self,
+        outputs: Outputs,
+        path: PathName,
+        form: str,
+        dtype: str,
+        has_masks: bool = False,
+        ends_path: Path | None = None,
     ) -> None:
         self.form = form
         self.dtype = dtype

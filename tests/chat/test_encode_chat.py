@@ -70,7 +70,7 @@ def test_the_mask_follows_a_text_that_is_rewritten(style, rule):
 def test_a_space_that_the_model_puts_after_each_token_does_not_shift_the_mask():
     tokenizer = chat_tokenizer("gemma", "characters")
     messages = [QUESTION, ANSWER] * 2
-    ids, mask = tokenizer.encode_chat(messages)
+    ids, _ = tokenizer.encode_chat(messages)
     assert ids == tokenizer.to_transformers().apply_chat_template(messages, return_dict=True)["input_ids"]
     assert trained_on(tokenizer, messages) == ["Cod.<end_of_turn>"] * 2
 

@@ -1,4 +1,4 @@
-"""A shuffle keeps every document whole, with its mask and its source, in an order that only the seed decides."""
+"""A shuffle keeps every document whole, with its mask and its source, in an order that the seed decides."""
 
 import errno
 import json
@@ -267,7 +267,7 @@ def test_a_killed_run_leaves_no_output_and_the_next_clears_up():
 import os, bpe_nb
 from bpe_nb._jobs import shuffling
 finish = shuffling.finish_folder
-shuffling.finish_folder = lambda folder, *rest: os._exit(0) if folder.name == "validation" else finish(folder, *rest)
+shuffling.finish_folder = lambda to, *rest: os._exit(0) if to.name == "validation" else finish(to, *rest)
 bpe_nb.TokenFiles("tokens").shuffled("mixed")
 """
     python(code)
