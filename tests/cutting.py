@@ -7,7 +7,7 @@ from bpe_nb._text.ranges import Breaks, Cutting
 
 def cut_small(monkeypatch, size, read_bytes=7):
     "Pieces of about `size` bytes, from streams that arrive `read_bytes` at a time."
-    monkeypatch.setattr(Cutting.__new__, "__defaults__", (Breaks(), size, 0))
+    monkeypatch.setattr(Cutting.__new__, "__defaults__", (Breaks(), size, 0, False))
     monkeypatch.setattr("bpe_nb._jobs.framing.Framing.pieces.__defaults__", (size,))
     monkeypatch.setattr("bpe_nb._jobs.tally.TALLY_BYTES", size)
     monkeypatch.setattr("bpe_nb._jobs.encoding.BLOCK_BYTES", 0)

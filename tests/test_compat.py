@@ -47,6 +47,8 @@ def made():
         "Codes": classic.learn_codes(TEXT, 3),
         "Picture": display.tokens(tokenizer, "low"),
         "Audit": bpe_nb.audit(tokenizer, TEXT),
+        "EncodedChat": bpe_nb.EncodedChat([1, 2], [False, True]),
+        "SourceSize": bpe_nb.SourceSize(1, 2),
         "TokenUse": bpe_nb.audit(tokenizer, TEXT).rows[256],
     }
 
@@ -69,7 +71,7 @@ USES = {
     "Codes": lambda it: (it, it.segment(TEXT)),
     "Picture": lambda it: (it.text, "low" in (it + it).html),
     "Audit": lambda it: (it, repr(it)),
-    "TokenUse": lambda it: it,
+    **dict.fromkeys(["TokenUse", "EncodedChat", "SourceSize"], lambda it: it),
 }
 
 

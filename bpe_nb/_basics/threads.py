@@ -189,7 +189,7 @@ def ordered_map(function: Callable[[A], B], items: Iterable[A | Lane[A]], worker
         _stop_if_abandoned()
         yield function(item)
 
-# %% ../../nbs/internals/basics/threads.ipynb #fd02e382
+# %% ../../nbs/internals/basics/threads.ipynb #31f25616
 class Background:
     def __init__(self) -> None:
         self.pool = ThreadPoolExecutor(1, "bpe_nb")
@@ -213,6 +213,7 @@ class Background:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        self.pool.shutdown()
+        with self.pool:  # If Ctrl-C ends the wait, the tasks still finish before their files are removed.
+            wait(self.tasks.copy())
         if failure is None:
             self.wait()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SEAL', 'SWITCH', 'control_ids', 'Renderer']
 
-# %% ../../nbs/internals/chat/03_rendering.ipynb #df7f558b
+# %% ../../nbs/internals/chat/03_rendering.ipynb #335533e0
 import re
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
@@ -17,7 +17,7 @@ import numpy as np
 from .._basics.fields import Json
 from .._basics.lazy import import_extra
 from .._basics.utf8 import to_bytes
-from .messages import checked_messages, names_called, with_each_text
+from .messages import as_python, checked_messages, names_called, with_each_text
 from .turns import Render, any_of, finder_for
 from .._formats.class_defaults import full_settings
 from .._formats.settings import chat_template_of, roles_in
@@ -78,7 +78,7 @@ class _Disguise:
         one, other = (self.telling.sub(self._stand_ins, each.decode()) for each in (text, shadow))
         return one == other
 
-# %% ../../nbs/internals/chat/03_rendering.ipynb #44947060
+# %% ../../nbs/internals/chat/03_rendering.ipynb #abe4fd8c
 def _refuse_missed_answers(messages: Sequence[Json], text: bytes, said: bytes) -> None:
     at = 0
     for number, message in enumerate(messages, 1):
@@ -86,25 +86,35 @@ def _refuse_missed_answers(messages: Sequence[Json], text: bytes, said: bytes) -
             line = message["content"].strip().rpartition("\n")[2]
             found = said.find(to_bytes(line), at)
             at = max(at, found)
-            if found < 0 and to_bytes(line) in text:
+            if found < 0 and to_bytes(line) in text and to_bytes(line) not in said:
                 others = (each.get("content") for each in messages if each is not message)
                 if not any(line in str(content) for content in others):
                     raise ValueError(f"cannot locate the turn of message {number} in this chat template")
 
-# %% ../../nbs/internals/chat/03_rendering.ipynb #01fb4b80
+# %% ../../nbs/internals/chat/03_rendering.ipynb #3811f73a
 def _refuse_losses(messages: Sequence[Json], text: bytes, said: bytes) -> None:
     for number, message in enumerate(messages, 1):
         for name in names_called(message):
             if name.isascii() and name.encode() not in said:
                 raise ValueError(f"message {number} calls {name!r:.60}, which the chat template leaves out")
         content = message.get("content")
-        has_parts = content and isinstance(content, list) and message["role"] != "tool"
+        has_parts = isinstance(content, list) and message["role"] != "tool"
         if has_parts and to_bytes(str(content)) in text:
             raise ValueError(f"message {number} is a list of parts, and the chat template needs text")
 
-# %% ../../nbs/internals/chat/03_rendering.ipynb #d566845b
+# %% ../../nbs/internals/chat/03_rendering.ipynb #d37738cb
 SEAL = "\ufdd0\ufdef".encode()
 SWITCH = "\ufdd1\ufdef".encode()
+
+
+def _with_marks(text: bytes, marks: list[tuple[int, bytes]]) -> bytes:
+    "`text` with each mark at its place. Marks at one place keep their order."
+    parts = []
+    done = 0
+    for at, mark in sorted(marks, key=itemgetter(0)):
+        parts += [text[done:at], mark]
+        done = at
+    return b"".join([*parts, text[done:]])
 
 
 class Renderer:
@@ -121,20 +131,26 @@ class Renderer:
         self.render = _render_of(model, roles)
         self.controls = any_of([text.encode() for text in controls])
         self.finder = finder_for(self.render, self.controls, end_token)
-        self.fixed = {text for template in templates for text in fixed_texts(template)}
-        self.other_roles = {text for text in self.fixed if text.isidentifier() and text.islower()}
-        plain = [each.decode().strip() for each in self.finder.openings if not self.controls.search(each)]
-        self.disguise = _Disguise([*controls, *filter(None, plain)], self.fixed)
+        fixed = {text for template in templates for text in fixed_texts(template)}
+        self.other_roles = {
+            text for text in fixed - {"role", "content"} if text.isidentifier() and text.islower()
+        }
+        headers = [*self.finder.openings, self.finder.question]
+        plain = [each.decode().strip() for each in headers if not self.controls.search(each)]
+        self.disguise = _Disguise([*controls, *filter(None, plain)], fixed)
         refuses_bytes = model.alphabet == Bytes()
         self.missing = bytes(np.flatnonzero(model.vocabulary.byte_ids < 0).tolist()) if refuses_bytes else b""
 
-    def _structure(self, text: bytes) -> tuple[list[bytes], list[bytes]]:
-        return self.controls.findall(text), self.finder.opening.findall(text)
+    def _structure(self, text: bytes) -> tuple[list[bytes], list[bytes], int]:
+        n_questions = text.count(self.finder.question) if self.finder.question else 0
+        return self.controls.findall(text), self.finder.opening.findall(text), n_questions
 
     def _shadow(self, text: bytes, messages: list[Json], tools: Any, adds_prompt: bool) -> bytes:
         if not tools and all(map(self.disguise.is_needless, messages)):
             return text
         disguised_messages, disguised_tools = with_each_text([messages, tools], self.disguise)
+        for disguised, message in zip(disguised_messages, messages):
+            disguised["role"] = message["role"]
         shadow = self.render(disguised_messages, disguised_tools, adds_prompt)
         if self._structure(shadow) == self._structure(text):
             return text
@@ -143,6 +159,15 @@ class Renderer:
                 "a message spells a special token that the chat template acts on, so it cannot stay text"
             )
         return shadow
+
+    def _check_tools(self, messages: list[Json], tools: Any) -> None:
+        if not isinstance(tools, list | tuple | None):
+            raise ValueError(f"tools must be a list, and not {tools!r:.60}")
+        has_tools = tools or any(each["role"] == "tool" or each.get("tool_calls") for each in messages)
+        if has_tools and not self.finder.knows_tools:
+            raise ValueError(
+                "cannot locate the assistant's turns in this chat template, once there are tools"
+            )
 
     def _refuse_unencodable(self, text: bytes) -> None:
         if SEAL in text or SWITCH in text:
@@ -153,26 +178,18 @@ class Renderer:
     def __call__(self, messages: Any, tools: Any = None, adds_prompt: bool = False) -> bytes:
         "The text of a conversation, with its seals and switches."
         messages = checked_messages(messages, self.other_roles)
-        if not isinstance(tools, list | tuple | None):
-            raise ValueError(f"tools must be a list, and not {tools!r:.60}")
-        has_tools = tools or any(each["role"] == "tool" or each.get("tool_calls") for each in messages)
-        if has_tools and not self.finder.knows_tools:
-            raise ValueError(
-                "cannot locate the assistant's turns in this chat template, once there are tools"
-            )
+        tools = as_python(tools)
+        self._check_tools(messages, tools)
         text = self.render(messages, tools, adds_prompt)
         self._refuse_unencodable(text)
         shadow = self._shadow(text, messages, tools, adds_prompt)
+
         n_answers = sum(message["role"] == "assistant" for message in messages)
         turns = self.finder.turns(shadow, n_answers, messages[-1]["role"] == "assistant" and not adds_prompt)
         said = b" ".join(text[start:stop] for _, start, stop in turns)
         _refuse_missed_answers(messages, text, said)
         _refuse_losses(messages, text, said)
+
         switches = [(at, SWITCH) for _, start, stop in turns for at in (start, stop)]
         seals = [(found.start(), SEAL) for found in self.controls.finditer(shadow)]
-        parts = []
-        done = 0
-        for at, mark in sorted(switches + seals, key=itemgetter(0)):
-            parts += [text[done:at], mark]
-            done = at
-        return b"".join([*parts, text[done:]])
+        return _with_marks(text, switches + seals)

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['Regex', 'Render', 'any_of', 'Turn', 'TurnFinder', 'finder_for']
 
-# %% ../../nbs/internals/chat/02_turns.ipynb #ce7d39d1
+# %% ../../nbs/internals/chat/02_turns.ipynb #3b6c17d8
 import json
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise, takewhile
+from itertools import groupby, pairwise, product, takewhile
 from typing import Any, NamedTuple
 
 from .._basics.fields import Json
@@ -34,7 +34,7 @@ def _alternatives(texts: Collection[bytes]) -> bytes:
 def any_of(texts: Collection[bytes]) -> Regex:
     return re.compile(_alternatives(texts) or b"(?!)")  # (?!) matches nowhere
 
-# %% ../../nbs/internals/chat/02_turns.ipynb #7d4c8cfa
+# %% ../../nbs/internals/chat/02_turns.ipynb #a6c2fb01
 class Turn(NamedTuple):
     opened: int  # where its opening starts
     start: int
@@ -45,6 +45,8 @@ class Turn(NamedTuple):
 class TurnFinder:
     openings: frozenset[bytes]
     closings: frozenset[bytes]
+    question: bytes = b""  # what starts a turn of the user
+    splits_answers: bool = False
     knows_tools: bool = False
 
     @cached_property
@@ -62,9 +64,11 @@ class TurnFinder:
             closing = self.closing.search(text, first.end())
             at, stop = closing.span() if closing else (len(text), len(text))
             *_, last = self.opening.finditer(text, first.start(), at)
-            if closing or (ends_in_answer and len(turns) < n_answers):
+            is_question = self.question and text.find(self.question, last.end(), at) >= 0
+            if not is_question and (closing or (ends_in_answer and len(turns) < n_answers)):
                 turns.append(Turn(last.start(), last.end(), stop))
-        n_sequels = sum(not text[one.stop : other.opened].strip() for one, other in pairwise(turns))
+        neighbours = pairwise(turns if self.splits_answers else [])
+        n_sequels = sum(not text[one.stop : other.opened].strip() for one, other in neighbours)
         if not len(turns) - n_sequels <= n_answers <= len(turns):
             raise ValueError(
                 f"cannot locate the assistant's turns: it has {n_answers} of the messages, "
@@ -110,7 +114,7 @@ def _possible_openings(gaps: Sequence[bytes], controls: Regex) -> Iterator[bytes
     tails = [*(shared[start:] for start in reversed(starts)), shared.lstrip()]
     return filter(None, tails)
 
-# %% ../../nbs/internals/chat/02_turns.ipynb #7855e633
+# %% ../../nbs/internals/chat/02_turns.ipynb #8d8caf40
 def _closing_in(gap: bytes, controls: Regex, end_token: bytes | None) -> bytes | None:
     found = controls.search(gap)
     if not found:
@@ -120,7 +124,8 @@ def _closing_in(gap: bytes, controls: Regex, end_token: bytes | None) -> bytes |
 
 def _finder_for_talk(render: Render, controls: Regex, end_token: bytes | None) -> TurnFinder:
     text = render(_TALK, None, False)
-    closing = _closing_in(_between(text, _ANSWERED, _ASKED_AGAIN), controls, end_token)
+    after_answer = _between(text, _ANSWERED, _ASKED_AGAIN)
+    closing = _closing_in(after_answer, controls, end_token)
     if closing is None:
         raise ValueError("no special token ends an answer")
     after_last = _between(text, _ANSWERED_AGAIN)
@@ -130,13 +135,16 @@ def _finder_for_talk(render: Render, controls: Regex, end_token: bytes | None) -
     prompt, unprompted = (_between(render(_TALK[:1], None, adds), _ASKED) for adds in (True, False))
     if prompt != unprompted or prompt.strip() == gaps[0].strip():  # Otherwise the template has no prompt.
         gaps.append(prompt)
-    for opening in _possible_openings(gaps, controls):
-        finder = TurnFinder(frozenset([opening]), closings)
+    question = after_answer.partition(closing)[2].strip()
+    next_lines = [gap.rpartition(closing + b"\n")[2] for gap in gaps]
+    openings = [*_possible_openings(next_lines, controls), *_possible_openings(gaps, controls)]
+    for opening, splits_answers in product(openings, [False, True]):
+        finder = TurnFinder(frozenset([opening]), closings, question, splits_answers)
         if _passes(finder, text, n_answers=2):
             return finder
     raise ValueError("nothing tells an answer from a question")
 
-# %% ../../nbs/internals/chat/02_turns.ipynb #7dbbff3d
+# %% ../../nbs/internals/chat/02_turns.ipynb #751060ea
 _SCHEMA = {"type": "object", "properties": {"n": {"type": "string", "description": "n"}}, "required": ["n"]}
 _TOOLS = [{"type": "function", "function": {"name": "look", "description": "Look.", "parameters": _SCHEMA}}]
 
@@ -162,7 +170,7 @@ def _finder_for_tools(finder: TurnFinder, talk: list[Json], render: Render, cont
     gaps = [_between(render(talk[:3], _TOOLS, True), _RESULT), _between(text, _RESULT, _ANSWERED)]
     with_more = (finder.openings | {opening} for opening in _possible_openings(gaps, controls))
     for openings in [finder.openings, *with_more]:
-        tried = TurnFinder(openings, finder.closings, knows_tools=True)
+        tried = replace(finder, openings=openings, knows_tools=True)
         if _passes(tried, text, n_answers=3) and _passes(tried, render(_TALK, None, False), n_answers=2):
             return tried
     raise ValueError("the turns round a tool call cannot be told apart")

@@ -12,7 +12,7 @@ import click
 
 from .options import byte_size, progress_option, report
 
-# %% ../../nbs/internals/cli/shuffle.ipynb #b65d169b
+# %% ../../nbs/internals/cli/shuffle.ipynb #8456efdd
 @click.command()
 @click.argument("folder")
 @click.option("-o", "--output", required=True, metavar="OUT", help="A new folder, or a .bin or .npy file.")
@@ -40,7 +40,10 @@ def shuffle(folder: str, output: str, layout: Any, **given: Any) -> None:
     if isinstance(result, int):
         report(output, counted(result, "id"))
         return
-    report(output, f"{counted(len(result), 'document')}, {counted(result.n_ids, 'id')}")
+    apart = (
+        "" if result.validation is None else f"; and {len(result.validation):,} more documents for validation"
+    )
+    report(output, f"{counted(len(result), 'document')}, {counted(result.n_ids, 'id')}{apart}")
     for name, (n_documents, n_ids) in result.sources.items():
         click.echo(
             f"  {printable(name)}: {counted(n_documents, 'document')}, {counted(n_ids, 'id')}", err=True

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['column_pieces']
 
-# %% ../../nbs/internals/corpus/columns.ipynb #ce7f6aad
+# %% ../../nbs/internals/corpus/columns.ipynb #cfcfb068
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._basics.threads import Lane, flattened
-from .chat_rows import TOOLS, chat_in, without_nulls
+from .chat_rows import TOOLS, as_json, chat_in
 from .decoding import undecodable
 from .opening import StoredFile, decompressed
 from bpe_nb._corpus.rows import (
@@ -156,16 +156,17 @@ def _pieces(
                     yield piece()
     yield piece()
 
-# %% ../../nbs/internals/corpus/columns.ipynb #e67a3c09
+# %% ../../nbs/internals/corpus/columns.ipynb #6e90a650
 def _read_chats(batch: Any, n_before: int, file: StoredFile, job: Job) -> Iterator[Block | BadRow]:
     assert job.render
     rows = list[Row]()
     with _reporting_damage(file):
         batch.validate()
         records = batch.to_pylist()
+    kinds = {field.name: field.type for field in batch.schema}
     for number, record in enumerate(records, n_before + 1):
         try:
-            fields = {name: without_nulls(value) for name, value in record.items()}
+            fields = {name: as_json(value, kinds[name]) for name, value in record.items()}
             rows.append(chat_in(fields, job.reading, job.render))
         except ValueError as error:
             rows.append(bad_row(job.reading, partial(str, f"{file.source.name}, row {number}"), str(error)))

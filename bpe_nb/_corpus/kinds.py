@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['format_of', 'is_one_text', 'pieces_of']
 
-# %% ../../nbs/internals/corpus/kinds.ipynb #fcdf5ac0
+# %% ../../nbs/internals/corpus/kinds.ipynb #11d8a2af
+import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import groupby
@@ -36,7 +37,10 @@ def is_one_text(source: Source, reading: Reading) -> bool:
     "Whether the file is read as a single document, and not as rows or passages."
     return reading.separator is None and format_of(source, reading) in ("text", "raw")
 
-# %% ../../nbs/internals/corpus/kinds.ipynb #a50195bf
+# %% ../../nbs/internals/corpus/kinds.ipynb #db8d1ec8
+_LINE_OF_MESSAGES = re.compile(rb'\s*\[ ?\{ ?"(role|content)"')  # one conversation, and no array of rows
+
+
 def _row_pieces(source: Source, job: Job, format: str) -> Iterator[Piece]:
     reading = job.reading
     with open_text(source, reading) as file:
@@ -48,7 +52,7 @@ def _row_pieces(source: Source, job: Job, format: str) -> Iterator[Piece]:
         if format in ("csv", "tsv"):
             rows = table_rows(head, file.stream, source.name, reading, format)
             yield from pieces_of_rows(rows, file.stored, job)
-        elif is_one_line or not is_json_lines(head):
+        elif (is_one_line or not is_json_lines(head)) and not (job.render and _LINE_OF_MESSAGES.match(head)):
             rows = json_rows(file.stream, source.name, reading, job.render)
             yield from pieces_of_rows(rows, file.stored, job)
         else:

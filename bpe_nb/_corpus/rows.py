@@ -37,7 +37,7 @@ class Job(NamedTuple):
     def of(cls, reading: Reading, cutting: Cutting, engine: str, render: Render | None = None) -> "Job":
         return cls(reading, cutting, Switch(engine, "read", lambda backend: backend), render)
 
-# %% ../../nbs/internals/corpus/rows.ipynb #26d2f96d
+# %% ../../nbs/internals/corpus/rows.ipynb #3357facc
 def listed(names: Iterable[str]) -> str:
     shown = [repr(name[:60]) for name in names]
     return (", ".join(shown[:30]) or "none") + (f" and {len(shown) - 30:,} more" if len(shown) > 30 else "")
@@ -48,7 +48,10 @@ def fields_present(names: Iterable[str]) -> str:
     return f"(fields present: {listed(names)}; choose one with `field=...`)"
 
 
-JOIN_A_LIST = "to read a list, join it into one text in Python and pass those to Corpus.from_documents"
+JOIN_A_LIST = (
+    "to encode conversations, say `chat=True`; "
+    "to read another list, join it into one text in Python and pass those to Corpus.from_documents"
+)
 
 
 def bad_row(reading: Reading, place: Callable[[], str], problem: str, is_typical: bool = False) -> BadRow:

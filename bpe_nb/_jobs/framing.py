@@ -30,7 +30,7 @@ from .._text.documents import Documents, Log, Pieces
 from .._text.holding_out import TICKET_BYTES, HoldOut, in_passages
 from .._text.ranges import BLOCK_BYTES, Breaks
 
-# %% ../../nbs/internals/jobs/framing.ipynb #8da7f167
+# %% ../../nbs/internals/jobs/framing.ipynb #c97eae69
 @dataclass(frozen=True)
 class Framing:
     "How documents become stored ids."
@@ -72,7 +72,8 @@ class Framing:
     def encode(self, block: Block) -> tuple[Framed, ...]:
         "The ids for training; and with a `hold_out`, those for validation."
         special = False if self.special is None and not block.files else self.special
-        sides = self.hold_out.sides(block) if self.hold_out else [block]
+        ticket_bytes = None if self.chats else TICKET_BYTES
+        sides = self.hold_out.sides(block, ticket_bytes) if self.hold_out else [block]
         try:
             found = [self._side(side, special, sampler) for side, sampler in zip(sides, [self.sampler, None])]
         except SpecialInText as refusal:

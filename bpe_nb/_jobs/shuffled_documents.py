@@ -72,7 +72,7 @@ def _hash_of_long(array: ShardArray, start: int, stop: int, salt: bytes) -> byte
         hashed.update(items.data)
     return hashed.digest()
 
-# %% ../../nbs/internals/jobs/shuffled_documents.ipynb #1483d6ce
+# %% ../../nbs/internals/jobs/shuffled_documents.ipynb #49004278
 _PARTS = ("ids", "mask")
 
 
@@ -101,9 +101,9 @@ def _rows(arrays: list[ShardArray], seed: int, unique: bool, advance: Advance) -
         places = {"start": offsets[:-1], "n_ids": np.diff(offsets)}
         sources = _source_numbers(arrays[0], first, first + n_rows)
         yield arrow().table({"high": keys[:, 0], "low": keys[:, 1], **places, "source": sources, **columns})
-        advance(stop - start)
+        advance((stop - start) * arrays[0].dtype.itemsize)
 
-# %% ../../nbs/internals/jobs/shuffled_documents.ipynb #25fc96e9
+# %% ../../nbs/internals/jobs/shuffled_documents.ipynb #041a9251
 def _items_in(column: Table, array: ShardArray) -> Ids:
     offsets = offsets_in(column)
     return np.frombuffer(memoryview(column.buffers()[2] or b"")[offsets[0] : offsets[-1]], array.dtype)
@@ -135,4 +135,4 @@ def shuffled_blocks(
                     sources, lengths = (batch[name].to_numpy() for name in ("source", "n_ids"))
                     for block in _blocks_of(batch, arrays):
                         yield block, sources[: len(block.ends)], lengths[: len(block.ends)]
-                        advance(len(block.ids))
+                        advance(block.ids.nbytes)

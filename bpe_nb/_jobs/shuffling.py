@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Shuffle', 'names_a_file', 'shuffle']
 
-# %% ../../nbs/internals/jobs/shuffling.ipynb #f376821e
+# %% ../../nbs/internals/jobs/shuffling.ipynb #49063c93
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
@@ -56,7 +57,7 @@ def _by_shard(blocks: Iterable[Framed], shard_ids: int) -> Iterator[tuple[int, F
             yield number, block
             n_ids += len(block.ids)
 
-# %% ../../nbs/internals/jobs/shuffling.ipynb #bd416ba8
+# %% ../../nbs/internals/jobs/shuffling.ipynb #0ae00d63
 @dataclass(frozen=True)
 class Shuffle:
     seed: int
@@ -76,18 +77,15 @@ def _write_shards(blocks: Iterable[Framed], folder: Path, scratch: Path, setting
     dtype = settings["dtype"]
     shard_ids = max(settings["shard_bytes"] // np.dtype(dtype).itemsize, 1)
     shards = list[Json]()
-    with Background() as disk:
+    has_masks = bool(settings.get("chat"))
+    with ExitStack() as stack, Background() as disk:
         for number, numbered in groupby(_by_shard(blocks, shard_ids), itemgetter(0)):
             name = f"00000-{number:05}{settings['suffix']}"
-            with ExitStack() as on_failure:
-                outputs = on_failure.enter_context(Outputs(tidy=False))
-                writer = TokenWriter(
-                    outputs, folder / name, form, dtype, bool(settings.get("chat")), scratch / name
-                )
-                for _, block in numbered:
-                    writer.write(block)
-                writer.finish()
-                on_failure.pop_all()
+            outputs = stack.enter_context(Outputs(tidy=False))
+            writer = TokenWriter(outputs, folder / name, form, dtype, has_masks, scratch / name)
+            for _, block in numbered:
+                writer.write(block)
+            writer.finish()
             disk.do(partial(_commit, outputs))
             shards.append({"file": name, "n_ids": writer.n_ids, "n_documents": writer.n_documents})
     return shards
@@ -129,8 +127,9 @@ def _write_side(side: ShardArray, folder: Path, scratch: Path, job: Shuffle, adv
     finish_folder(folder, settings, tally.totals(), shards, scratch.joinpath)
     return sum(shard["n_documents"] for shard in shards)
 
-# %% ../../nbs/internals/jobs/shuffling.ipynb #ed1e4d12
-def _to_folder(sides: list[ShardArray], out: PathName, job: Shuffle, advance: Advance) -> list[int]:
+# %% ../../nbs/internals/jobs/shuffling.ipynb #f59ffd08
+def _to_folder(sides: list[ShardArray], out: PathName, job: Shuffle, advance: Advance) -> int:
+    "Returns the number of documents on all sides."
     target = Path(os.path.realpath(out))
     if target.exists() and not (target.is_dir() and not os.listdir(target)):
         raise FileExistsError(f"{out} exists already; choose another name, or delete it")
@@ -142,9 +141,10 @@ def _to_folder(sides: list[ShardArray], out: PathName, job: Shuffle, advance: Ad
         new = scratch / "new"
         counts = [_write_side(*each, scratch, job, advance) for each in zip(sides, [new, new / VALIDATION])]
         if target.exists():
+            shutil.copymode(target, new)
             target.rmdir()
         new.rename(target)
-    return counts
+    return sum(counts)
 
 
 def _to_file(sides: list[ShardArray], out: PathName, job: Shuffle, advance: Advance) -> list[TokenWriter]:
@@ -160,7 +160,7 @@ def _to_file(sides: list[ShardArray], out: PathName, job: Shuffle, advance: Adva
                     writer.write(block)
     return writers
 
-# %% ../../nbs/internals/jobs/shuffling.ipynb #0aa01872
+# %% ../../nbs/internals/jobs/shuffling.ipynb #8e6a8f3b
 def _refuse_unmarked(manifest: Json, out: PathName) -> None:
     has_marks = manifest.get("ids_before_document") or manifest.get("ids_after_document")
     if manifest.get("needs_index", not has_marks) and manifest["n_documents"] > 1:
@@ -184,14 +184,15 @@ def shuffle(sides: list[ShardArray], out: PathName, job: Shuffle, run: Run) -> i
     form = id_format(out, job.layout) if is_file else job.layout
     if form in (".bin", ".npy", "llmc"):
         _refuse_unmarked(sides[0]._manifest, out)
+    n_ids = None
     with run.bar("Shuffling", 2 * sum(side.n_ids * side.dtype.itemsize for side in sides)) as advance:
-
-        def count_ids(n_ids: int) -> None:
-            advance(n_ids * sides[0].dtype.itemsize)
-
-        writers = _to_file(sides, out, job, count_ids) if is_file else []
-        n_left = [writer.n_documents for writer in writers] or _to_folder(sides, out, job, count_ids)
+        if is_file:
+            writers = _to_file(sides, out, job, advance)
+            n_ids = writers[0].n_ids
+            n_left = sum(writer.n_documents for writer in writers)
+        else:
+            n_left = _to_folder(sides, out, job, advance)
     n_before = sum(map(len, sides))
-    if n_before > sum(n_left):
-        warn_caller(f"left out {n_before - sum(n_left):,} of {n_before:,} documents as copies of others")
-    return writers[0].n_ids if is_file else None
+    if n_left < n_before:
+        warn_caller(f"left out {n_before - n_left:,} of {n_before:,} documents as copies of others")
+    return n_ids

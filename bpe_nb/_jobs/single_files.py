@@ -33,7 +33,7 @@ def id_format(out: PathName, layout: str | None = None) -> str:
         )
     return checked_layout(layout, suffix) or suffix
 
-# %% ../../nbs/internals/jobs/single_files.ipynb #4e762a80
+# %% ../../nbs/internals/jobs/single_files.ipynb #09d52f0c
 def _validation_path(out: PathName) -> Path:
     return Path(out).with_suffix(".validation" + Path(out).suffix)
 
@@ -58,14 +58,14 @@ def _stale_companions(out: PathName, written: list[PathName]) -> list[Path]:
     validation = _validation_path(out)
     indexes = [file.with_suffix(".idx") for file in (Path(out), validation) if file.suffix.lower() == ".bin"]
     stale = [path for path in indexes if path not in written and is_index(path)]
-    stale += [
+    stale_masks = [
         path for path in map(mask_path, (out, validation)) if path not in written and _holds_masks(path)
     ]
-    if validation in written or not _holds_ids(validation):
-        return stale
-    if not os.path.exists(out):
-        raise ValueError(f"{validation} would pass for the validation side of {out}; remove it or rename it")
-    return [validation, *stale]
+    stale_sides = [validation] if validation not in written and _holds_ids(validation) else []
+    for paths, what in [(stale_sides, "the validation side"), (stale_masks, "a mask")]:
+        if paths and not os.path.exists(out):
+            raise ValueError(f"{paths[0]} would pass for {what} of {out}; remove it or rename it")
+    return [*stale_sides, *stale_masks, *stale]
 
 # %% ../../nbs/internals/jobs/single_files.ipynb #d5911b4d
 @contextmanager

@@ -22,12 +22,12 @@ from .documents import Documents, PieceStream
 from .ranges import BLOCK_BYTES, BREAKS, Breaks, Cutting
 from .sampling import salt_of
 
-# %% ../../nbs/internals/text/holding_out.ipynb #de873eba
+# %% ../../nbs/internals/text/holding_out.ipynb #6d4c6633
 TICKET_BYTES = 1 << 16
 
 
-def _ticket(document: bytes, salt: bytes) -> int:
-    hashed = blake2b(document[:TICKET_BYTES], digest_size=8, salt=salt, person=b"validation")
+def _ticket(document: bytes, salt: bytes, n_bytes: int | None = TICKET_BYTES) -> int:
+    hashed = blake2b(document[:n_bytes], digest_size=8, salt=salt, person=b"validation")
     return int.from_bytes(hashed.digest(), "little")
 
 
@@ -35,13 +35,13 @@ class HoldOut(NamedTuple):
     share: float
     seed: int
 
-    def sides(self, block: Block) -> tuple[Block, Block]:
+    def sides(self, block: Block, n_bytes: int | None = TICKET_BYTES) -> tuple[Block, Block]:
         "What is left of `block` to train on, and what is held out. It must be cut with `TICKET_BYTES`."
         salt = salt_of(self.seed)
         texts: tuple[list[bytes], list[bytes]] = [], []
         continuing_side = None
         for text, _, continues in block.documents():
-            side = _ticket(block.opening if continues else text, salt) < self.share * 2**64
+            side = _ticket(block.opening if continues else text, salt, n_bytes) < self.share * 2**64
             texts[side].append(text)
             if continues:
                 continuing_side = side

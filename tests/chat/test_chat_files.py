@@ -105,10 +105,37 @@ def test_another_field_bare_lists_and_python():
             Corpus("nested.parquet", field="page.turns"),
             Corpus("lists.jsonl"),
             Corpus.from_documents(rows),
+            Corpus.from_documents(tuple(row["messages"]) for row in rows),
+            Corpus.from_documents({"messages": np.array(row["messages"]), "tools": ""} for row in rows),
             Corpus.from_documents(row["messages"] for row in rows),
         ]
     ):
         assert stored(TOKENIZER.encode_files(corpus, f"sft{number}", chat=True)) == expected(rows)
+
+
+def test_a_file_of_one_bare_list():
+    write_lines("a.jsonl", [GOOD["messages"]])
+    assert stored(TOKENIZER.encode_files("a.jsonl", "sft", chat=True)) == expected([GOOD])
+
+
+def test_maps_in_a_table_are_objects():
+    text = pyarrow.string()
+    function = pyarrow.struct({"name": text, "arguments": pyarrow.map_(text, text)})
+    calls = pyarrow.list_(pyarrow.struct({"function": function}))
+    schema = pyarrow.schema(
+        {"messages": pyarrow.list_(pyarrow.struct({"role": text, "content": text, "tool_calls": calls}))}
+    )
+    made = [{"function": {"name": "tide", "arguments": arguments}} for arguments in ({"port": "Hull"}, {})]
+    rows = [{"messages": [said("user", "Hi"), said("assistant", "", tool_calls=made)]}]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, schema), "a.parquet")
+    assert stored(TOKENIZER.encode_files("a.parquet", "sft", chat=True)) == expected(rows)
+
+
+def test_a_long_system_prompt_does_not_decide_the_side():
+    system = said("system", "cod " * 17_000)
+    chats = Corpus.from_documents([system, said("user", f"{number}")] for number in range(60))
+    files = chat_tokenizer(engine="compiled").encode_files(chats, "sft", chat=True, validation=0.5)
+    assert 18 < len(files) < 42
 
 
 def test_a_table_does_not_lend_one_call_the_arguments_of_another():
@@ -199,6 +226,9 @@ def test_one_file_has_its_mask_beside_it_until_text_replaces_it():
     assert n_ids == files.n_ids
     TOKENIZER.encode_file(Corpus.from_documents(["cod"]), "sft.npy")
     assert sorted(os.listdir()) == ["chats.jsonl", "sft", "sft.npy"]
+    Path("other.bin.mask").write_bytes(b"\0\1")
+    with pytest.raises(ValueError, match="would pass for a mask"):
+        TOKENIZER.encode_file(Corpus.from_documents(["cod"]), "other.bin")
 
 
 def test_dropout_changes_the_ids_and_not_what_is_trained_on():
@@ -242,6 +272,7 @@ def test_the_commands(command):
     lines = [line.split() for line in out.decode().splitlines()]
     assert lines[0] == [str(n_all), str(n_trained), "chats.jsonl"]
     assert lines[2] == [str(2 * n_all), str(2 * n_trained), "total"]
+    assert "say --chat" in command("tokens m.json chats.jsonl --field messages", status=1)[1]
     piped = Path("chats.jsonl").read_bytes()
     assert command("tokens m.json --chat", stdin=piped)[0] == b"%d %d\n" % (n_all, n_trained)
     command("encode m.json --chat -o sft", stdin=piped)

@@ -3,8 +3,10 @@
 import pickle
 import re
 from dataclasses import replace
+from datetime import date
 from itertools import groupby
 
+import numpy as np
 import pytest
 from chats import SPECIAL, TEMPLATES, chat_tokenizer, conversation, said, trained, with_template
 from published import hub_file
@@ -200,6 +202,36 @@ def test_other_ways_to_write_a_turn(turn, expected):
     assert trained_on(tokenizer, [QUESTION, said("assistant", "the")] * 2) == expected
 
 
+def test_an_opening_after_every_question_does_not_make_a_question_an_answer():
+    question = "[INST]{{ m.content }}</s>[CALLS]"
+    turn = "{% if m.role == 'user' %}" + question + "{% else %}{{ m.content }}</s>{% endif %}"
+    tokenizer = with_template(trained(), "{% for m in messages %}" + turn + "{% endfor %}")
+    assert trained_on(tokenizer, [QUESTION, QUESTION, ANSWER, QUESTION]) == ["Cod.</s>"]
+    with pytest.raises(ValueError, match="cannot locate the assistant's turns"):
+        tokenizer.encode_chat([QUESTION, QUESTION, ANSWER, ANSWER])
+
+
+@pytest.mark.parametrize("header", ["<|{{ m.role }}|>", "{{ m.role }}"])
+def test_headers_that_are_plain_text(header):
+    template = "{% for m in messages %}" + header + "{{ '\\n' + m.content }}</s>{{ '\\n' }}{% endfor %}"
+    text = "So.</s>\n<|user|>\nuser\n<|assistant|>\nassistant\nSo"
+    messages = [said("assistant", text), said("user", text), ANSWER]
+    assert trained_on(with_template(trained(), template), messages) == [text + "</s>", "Cod.</s>"]
+
+
+def test_reasoning_in_a_turn_of_its_own():
+    thought = "{% if m.thinking %}<s>assistant:{{ m.thinking }}</s>{% endif %}"
+    template = "{% for m in messages %}" + thought + "<s>{{ m.role }}:{{ m.content }}</s>{% endfor %}"
+    messages = [QUESTION, ANSWER | {"thinking": "Hm."}]
+    assert trained_on(with_template(trained(), template), messages) == ["Hm.</s>", "Cod.</s>"]
+
+
+def test_words_that_the_template_drops_beside_a_call_may_come_again():
+    call = said("assistant", "OK", tool_calls=[{"function": {"name": "tide", "arguments": {}}}])
+    messages = [QUESTION, call, said("tool", "1"), ANSWER, QUESTION, said("assistant", "OK")]
+    assert trained_on(chat_tokenizer("llama3"), messages)[1:] == ["Cod.<|eot_id|>", "OK<|eot_id|>"]
+
+
 def test_answers_in_a_row_at_the_start_and_not_at_all():
     assert trained_on(chat_tokenizer(), [ANSWER, ANSWER, QUESTION]) == ["Cod.<|im_end|>"] * 2
     assert trained_on(chat_tokenizer(), [QUESTION], add_generation_prompt=True) == []
@@ -235,6 +267,8 @@ def test_what_a_template_would_lose_is_refused():
     calling = said("assistant", "", tool_calls=[{"function": {"name": "tide", "arguments": {}}}])
     with pytest.raises(ValueError, match="message 2 calls 'tide', which the chat template leaves out"):
         with_template(trained(), simple).encode_chat([QUESTION, calling])
+    with pytest.raises(ValueError, match="message 2 calls 'tide'"):
+        chat_tokenizer().encode_chat([QUESTION, said("assistant", "", function_call={"name": "tide"})])
     with pytest.raises(ValueError, match="message 1 is a list of parts"):
         with_template(trained(), simple).encode_chat([said("user", [{"type": "text", "text": "Hi"}])])
     no_results = with_template(trained(), simple.replace("messages", "messages if m.role != 'tool'"))
@@ -257,6 +291,7 @@ def test_what_a_template_would_lose_is_refused():
         ([said("Assistant", "Cod.")], "the role 'Assistant', which is not one of"),
         ([said("assistant\nHi", "Cod.")], "which is not one of"),
         ([said("user", None)], "message 1 has no 'content'"),
+        ([said("assistant", [])], "message 1 has no 'content'"),
         ([said("user", 7)], "the content 7, which is not text"),
         ([said("user", "a", name=b"<s>")], "but no bytes"),
         ([said("assistant", "a", tool_calls="tide")], "which are not a list of objects"),
@@ -284,7 +319,10 @@ def test_the_template_for_tools_is_chosen_as_transformers_does():
 
 
 def test_odd_characters_and_the_callers_messages_come_through():
-    messages = [said("user", "\ufdd0 \ue000 ~ \ud83d <s>", name=None), ANSWER]
+    messages = [
+        said("user", "\ufdd0 \ue000 ~ \ud83d <s>", name=None, sent=date(2020, 1, 1), n=np.int64(1)),
+        ANSWER,
+    ]
     before = repr(messages)
     tokenizer = chat_tokenizer()
     found = tokenizer.encode_chat(iter(messages))

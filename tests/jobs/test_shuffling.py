@@ -242,8 +242,10 @@ def test_nothing_that_exists_is_harmed():
     with pytest.raises(ValueError, match="made with a shuffle"):
         encoded("mixed", validation=0.3)
     assert content(".") == before
-    os.mkdir("empty")
+    os.mkdir("empty", 0o700)
+    mode = os.stat("empty").st_mode
     assert len(files.shuffled("empty/")) == len(files.shuffled("new/deep.v2")) == len(files)
+    assert os.stat("empty").st_mode == mode
 
 
 @pytest.mark.parametrize("out", ["mixed", "mixed.bin"])

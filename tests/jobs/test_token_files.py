@@ -217,7 +217,7 @@ def test_untouched_parts_are_not_even_read_and_damaged_shards_are_redone(tokeniz
     os.truncate("tokens/00001-00000.bin", 2)
     real, seen = shard_parts.documents_of, []
     monkeypatch.setattr(
-        shard_parts, "documents_of", lambda part: seen.append(part._sources[0].name) or real(part)
+        shard_parts, "documents_of", lambda part, _: seen.append(part._sources[0].name) or real(part)
     )
     files = tokenizer.encode_files("data", "tokens", shard_bytes=500)
     assert [Path(name).stem for name in seen] == ["1", "3"]

@@ -46,8 +46,8 @@ def test_an_added_token_becomes_special_alike_in_load_and_extended():
 
 
 def test_every_method_that_encodes_takes_ordinary():
-    methods = {name for name in vars(Tokenizer) if name.startswith("encode")} - {"encode_ordinary"}
-    for name in methods | {"count", "offsets", "cut", "chunks"}:
+    methods = {name for name in vars(Tokenizer) if name.startswith("encode")}
+    for name in methods - {"encode_ordinary", "encode_chat"} | {"count", "offsets", "cut", "chunks"}:
         assert "ordinary" in inspect.signature(getattr(Tokenizer, name)).parameters
 
 
