@@ -15,7 +15,7 @@ import numpy as np
 
 from .._basics.fields import Json, brief
 
-# %% ../../nbs/internals/chat/01_messages.ipynb #a5158861
+# %% ../../nbs/internals/chat/01_messages.ipynb #ea8dbf8a
 ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
@@ -31,6 +31,8 @@ def _checked_message(given: Any, other_roles: Container[str]) -> Json:
     if "role" not in message:
         raise ValueError(f"has no 'role' (it has {brief([*message])})")
     role = message["role"]
+    if isinstance(role, str) and role.strip().lower() in ROLES:
+        role = message["role"] = role.strip().lower()
     if not isinstance(role, str) or not (role in ROLES or role in other_roles):
         raise ValueError(f"has the role {brief(role)}, which is not one of {', '.join(ROLES)}")
     if role != "tool" and message.get("content") == []:

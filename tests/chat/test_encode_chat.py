@@ -288,7 +288,7 @@ def test_what_a_template_would_lose_is_refused():
             [QUESTION, {"from": "gpt", "value": "Cod."}],
             r"message 2 has no 'role' \(it has \['from', 'value'\]",
         ),
-        ([said("Assistant", "Cod.")], "the role 'Assistant', which is not one of"),
+        ([said("bot", "Cod.")], "the role 'bot', which is not one of"),
         ([said("assistant\nHi", "Cod.")], "which is not one of"),
         ([said("user", None)], "message 1 has no 'content'"),
         ([said("assistant", [])], "message 1 has no 'content'"),
@@ -301,6 +301,12 @@ def test_what_a_template_would_lose_is_refused():
 def test_a_bad_message(messages, problem):
     with pytest.raises(ValueError, match=problem):
         chat_tokenizer().encode_chat(messages)
+
+
+def test_a_role_in_capitals():
+    tokenizer = chat_tokenizer()
+    loud = [QUESTION | {"role": "USER"}, ANSWER | {"role": "Assistant "}]
+    assert tokenizer.encode_chat(loud) == tokenizer.encode_chat([QUESTION, ANSWER])
 
 
 def test_no_template_and_a_template_that_refuses():
