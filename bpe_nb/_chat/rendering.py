@@ -102,7 +102,7 @@ def _refuse_losses(messages: Sequence[Json], text: bytes, said: bytes) -> None:
         if has_parts and to_bytes(str(content)) in text:
             raise ValueError(f"message {number} is a list of parts, and the chat template needs text")
 
-# %% ../../nbs/internals/chat/03_rendering.ipynb #d37738cb
+# %% ../../nbs/internals/chat/03_rendering.ipynb #b9052ed7
 SEAL = "\ufdd0\ufdef".encode()
 SWITCH = "\ufdd1\ufdef".encode()
 
@@ -116,7 +116,7 @@ def _with_marks(text: bytes, marks: list[tuple[int, bytes]]) -> bytes:
         done = at
     return b"".join([*parts, text[done:]])
 
-
+# %% ../../nbs/internals/chat/03_rendering.ipynb #4cfbe08d
 class Renderer:
     def __init__(self, model: Model) -> None:
         templates = chat_templates(model)

@@ -13,7 +13,7 @@ from typing import Any
 from .._basics.utf8 import to_bytes
 from .rows import JOIN_A_LIST, fields_present
 
-# %% ../../nbs/internals/corpus/json_records.ipynb #cb4aff58
+# %% ../../nbs/internals/corpus/json_records.ipynb #9dded046
 DECODER = json.JSONDecoder(parse_int=float)
 _KINDS = {
     type(None): "null",
@@ -53,7 +53,7 @@ def value_in(record: Any, field: str) -> tuple[Any, list[str]]:
         prefix += f"{name}."
     return value, names
 
-
+# %% ../../nbs/internals/corpus/json_records.ipynb #30a12b81
 def text_in(record: Any, field: str) -> str:
     value, names = value_in(record, field)
     if isinstance(value, str):

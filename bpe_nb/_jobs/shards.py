@@ -154,7 +154,7 @@ def _check_finished(job: ShardJob, names: list[str | None], documents: Documents
     if places != [(stored.n_ids, len(stored)) for stored in sides]:
         raise job.refusal("more text than the inputs now give")
 
-# %% ../../nbs/internals/jobs/shards.ipynb #865de051
+# %% ../../nbs/internals/jobs/shards.ipynb #fe257967
 def _settings_of(framing: Framing, shard_bytes: int, suffix: str, layout: str | None) -> Json:
     if suffix not in (".bin", ".npy"):
         raise ValueError(f"the suffix of a shard must be '.bin' or '.npy', not {suffix!r}")
@@ -171,7 +171,7 @@ def _settings_of(framing: Framing, shard_bytes: int, suffix: str, layout: str | 
         "validation": framing.hold_out and framing.hold_out._asdict() | {"is_apart": False},
     }
 
-
+# %% ../../nbs/internals/jobs/shards.ipynb #70f78f3d
 def encode_files(
     corpora: Mapping[str | None, Corpus],
     folder: PathName,

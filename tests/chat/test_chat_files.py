@@ -19,6 +19,7 @@ from bpe_nb import Corpus, TokenFiles
 pytest.importorskip("transformers")
 TOKENIZER = chat_tokenizer()
 ROWS = [dict(zip(["messages", "tools"], conversation(seed, SPECIAL[:4]))) for seed in range(60)]
+ROWS = json.loads(json.dumps(ROWS, sort_keys=True))  # Older pyarrow sorts the keys when it makes a table.
 GOOD = {"messages": [said("user", "Hi"), said("assistant", "Hello")]}
 
 
@@ -140,7 +141,7 @@ def test_a_long_system_prompt_does_not_decide_the_side():
 
 def test_a_table_does_not_lend_one_call_the_arguments_of_another():
     def calling(**arguments):
-        call = {"function": {"name": "tide", "arguments": arguments}}
+        call = {"function": {"arguments": arguments, "name": "tide"}}
         return {"messages": [said("user", "Hi"), said("assistant", "", tool_calls=[call])]}
 
     rows = [calling(port="Hull"), calling(day=3)]
