@@ -28,7 +28,7 @@ from bpe_nb._cli.options import (
     sources_of,
 )
 
-# %% ../../nbs/internals/cli/encode.ipynb #f311436d
+# %% ../../nbs/internals/cli/encode.ipynb #d9a95bff
 _ID_TYPES = click.Choice(["uint16", "uint32"])
 _framing_options = options(
     chat_option,
@@ -74,6 +74,8 @@ _framing_options = options(
     ),
     gather_as="framing",
 )
+
+# %% ../../nbs/internals/cli/encode.ipynb #c347b997
 _shard_options = options(
     click.option(
         "--shard-bytes",

@@ -75,7 +75,39 @@ def _counter(
 def _columns(numbers: Iterable[int], width: int = 9) -> str:
     return " ".join(f"{number:{width}}" for number in numbers)
 
-# %% ../../nbs/internals/cli/tokens.ipynb #c8c3d2e3
+# %% ../../nbs/internals/cli/tokens.ipynb #4712b380
+def _print_counts(
+    corpus: "Corpus", count: Callable[["Corpus"], tuple[int, ...]], n_columns: int, with_names: bool
+) -> None:
+    from bpe_nb._basics.escape import printable
+    from bpe_nb._corpus.corpus import with_sources
+    from bpe_nb._corpus.decoding import NotText
+
+    counts = []
+    has_failed = False
+    for source in corpus._sources:
+        try:
+            numbers = count(with_sources(corpus, [source]))
+        except NotText:
+            say("note", f"passing over {source.name}, which is not text")
+        except (ValueError, OSError) as error:
+            cause = cause_of(error)
+            say("error", cause if source.name in cause else f"{source.name}: {cause}")
+            has_failed = True
+        else:
+            click.echo(
+                f"{_columns(numbers)} {printable(source.name)}" if with_names else _columns(numbers, 1)
+            )
+            counts.append(numbers)
+    if not (counts or has_failed):
+        raise ValueError("no file holds text, so nothing was counted")
+    if len(corpus._sources) > 1:
+        totals = [sum(numbers[column] for numbers in counts) for column in range(n_columns)]
+        click.echo(f"{_columns(totals)} total")
+    if has_failed:
+        raise click.exceptions.Exit(1)
+
+# %% ../../nbs/internals/cli/tokens.ipynb #775b19d4
 @click.command()
 @click.argument("model")
 @click.argument("paths", nargs=-1)
@@ -105,34 +137,12 @@ def tokens(
 
     With --chat there are two columns: all the tokens of the conversations, and those that are trained on.
     """
-    from bpe_nb._basics.escape import printable
     from bpe_nb._basics.running import Run
-    from bpe_nb._corpus.corpus import as_chats, with_sources
-    from bpe_nb._corpus.decoding import NotText
+    from bpe_nb._corpus.corpus import as_chats
 
     corpus = corpus_of(paths, reading)
     corpus = as_chats(corpus) if chat else corpus
     check_files(["-"], [corpus], model)
     tokenizer = load_tokenizer(model, loading, running["engine"])
     count = _counter(tokenizer, corpus, chat, ordinary, Run(**running))
-    counts = []
-    has_failed = False
-    for source in corpus._sources:
-        try:
-            numbers = count(with_sources(corpus, [source]))
-        except NotText:
-            say("note", f"passing over {source.name}, which is not text")
-        except (ValueError, OSError) as error:
-            cause = cause_of(error)
-            say("error", cause if source.name in cause else f"{source.name}: {cause}")
-            has_failed = True
-        else:
-            click.echo(f"{_columns(numbers)} {printable(source.name)}" if paths else _columns(numbers, 1))
-            counts.append(numbers)
-    if not (counts or has_failed):
-        raise ValueError("no file holds text, so nothing was counted")
-    if len(corpus._sources) > 1:
-        totals = [sum(numbers[column] for numbers in counts) for column in range(2 if chat else 1)]
-        click.echo(f"{_columns(totals)} total")
-    if has_failed:
-        raise click.exceptions.Exit(1)
+    _print_counts(corpus, count, n_columns=2 if chat else 1, with_names=bool(paths))

@@ -13,16 +13,9 @@ from typing import Any
 from .._basics.utf8 import to_bytes
 from .rows import JOIN_A_LIST, fields_present
 
-# %% ../../nbs/internals/corpus/json_records.ipynb #9dded046
+# %% ../../nbs/internals/corpus/json_records.ipynb #cd5e7cc5
 DECODER = json.JSONDecoder(parse_int=float)
-_KINDS = {
-    type(None): "null",
-    bool: "true or false",
-    float: "a number",
-    int: "a number",
-    str: "a string",
-    list: "a list",
-}
+_KINDS = {type(None): "null", bool: "true or false", float: "a number", str: "a string", list: "a list"}
 
 
 class WrongField(ValueError):

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Render', 'JOIN_A_LIST', 'Row', 'Job', 'listed', 'fields_present', 'bad_row', 'WrongKind', 'with_lf', 'blocks_of_rows',
-           'pieces_of_rows', 'arrow', 'offsets_in', 'block_of_columns']
+           'pieces_of_rows', 'arrow', 'offsets_in', 'bytes_in', 'block_of_columns']
 
 # %% ../../nbs/internals/corpus/rows.ipynb #e717fcb2
 from collections.abc import Callable, Iterable, Iterator
@@ -94,7 +94,7 @@ def pieces_of_rows(rows: Iterable[Row], file: StoredFile, job: Job) -> Iterator[
             n_bytes = 0
     yield Piece(partial(blocks_of_rows, gathered, job), n_bytes, file.newly_read())
 
-# %% ../../nbs/internals/corpus/rows.ipynb #3fcc3448
+# %% ../../nbs/internals/corpus/rows.ipynb #d2f761eb
 def arrow(module: str = "pyarrow") -> Any:
     with IMPORTING:
         return import_module(module)
@@ -103,6 +103,12 @@ def arrow(module: str = "pyarrow") -> Any:
 def offsets_in(column: Any) -> NDArray[np.int64]:
     "Where each text of a column of `large_string` or `large_binary` starts, and last where they stop."
     return np.frombuffer(column.buffers()[1], np.int64, len(column) + 1, 8 * column.offset)
+
+
+def bytes_in(column: Any) -> memoryview:
+    "The texts of such a column, end to end."
+    offsets = offsets_in(column)
+    return memoryview(column.buffers()[2] or b"")[offsets[0] : offsets[-1]]
 
 
 def block_of_columns(columns: list[Any], job: Job) -> Block | None:
@@ -114,11 +120,10 @@ def block_of_columns(columns: list[Any], job: Job) -> Block | None:
             column.view(arrow().large_string()).validate(full=True)
         except arrow().ArrowInvalid:
             return None
-        offsets = offsets_in(column)
-        sizes.append(np.diff(offsets))
+        sizes.append(np.diff(offsets_in(column)))
         if column.null_count or sizes[-1].max() > job.cutting.size:
             return None
-        texts.append(memoryview(column.buffers()[2] or b"")[offsets[0] : offsets[-1]])
+        texts.append(bytes_in(column))
     data = b"".join(texts)
     if job.reading.normalize_newlines and b"\r" in data:
         return None

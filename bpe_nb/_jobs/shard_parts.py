@@ -85,7 +85,7 @@ def _shards(results: Iterable[Result], job: ShardJob) -> Iterator[_Shard]:
     for first in rest:
         yield _Shard(chain([first], rest), job.settings["shard_bytes"], job.layout != "megatron")
 
-# %% ../../nbs/internals/jobs/shard_parts.ipynb #bc7cdbfb
+# %% ../../nbs/internals/jobs/shard_parts.ipynb #ea79f46d
 _SYNC_BYTES = 16 << 20
 Entries = list[Json | None]  # for each side of a shard
 
@@ -124,7 +124,7 @@ def _write_shard(job: ShardJob, name: str, shard: _Shard, disk: Background) -> E
                 disk.do(outputs.sync)
         for side, writer in writers.items():
             writer.finish()
-            entries[side] = {"file": name, "n_ids": writer.n_ids, "n_documents": writer.n_documents}
+            entries[side] = writer.entry(name)
         on_failure.pop_all()
     disk.do(partial(_commit, job, name, outputs, shard.checksum, entries))
     return entries

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['shuffled_blocks']
 
-# %% ../../nbs/internals/jobs/shuffled_documents.ipynb #77c33b54
+# %% ../../nbs/internals/jobs/shuffled_documents.ipynb #d9f3dcfb
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from hashlib import sha256
@@ -16,14 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._basics.running import Advance
-from .._corpus.rows import arrow, offsets_in
+from .._corpus.rows import arrow, bytes_in
 from .ids import Framed, Ids
 from .manifests import INDEX, SOURCE_INDEX, sources_in
 from .shard_arrays import ShardArray, copy_of, read_items
 from .sorting import Table, in_order
 from .._text.sampling import salt_of
 
-# %% ../../nbs/internals/jobs/shuffled_documents.ipynb #55dfa839
+# %% ../../nbs/internals/jobs/shuffled_documents.ipynb #28d38bf9
 _BLOCK_IDS = 1 << 19
 
 
@@ -50,8 +50,8 @@ def _in_blocks(array: ShardArray, start: int, stop: int) -> Iterator[Ids]:
     return (copy_of(array, at, min(at + _BLOCK_IDS, stop)) for at in range(start, stop, _BLOCK_IDS))
 
 
-def _source_numbers(ids: ShardArray, first: int, stop: int) -> Ids:
-    sizes = [size.n_documents for size in sources_in(ids._manifest).values()]
+def _source_numbers(ids: ShardArray, sizes: list[int], first: int, stop: int) -> Ids:
+    "The source of some documents, given how many documents each source has."
     if not (sizes and ids._manifest.get("shuffled")):
         return np.cumsum(sizes, dtype=np.int64).searchsorted(np.arange(first, stop), "right").astype("<u4")
     numbers = read_items(ids.folder / SOURCE_INDEX, "<u4", first, stop)
@@ -72,7 +72,7 @@ def _hash_of_long(array: ShardArray, start: int, stop: int, salt: bytes) -> byte
         hashed.update(items.data)
     return hashed.digest()
 
-# %% ../../nbs/internals/jobs/shuffled_documents.ipynb #49004278
+# %% ../../nbs/internals/jobs/shuffled_documents.ipynb #da77855d
 _PARTS = ("ids", "mask")
 
 
@@ -85,6 +85,7 @@ def _as_column(items: Ids, bounds: NDArray[np.int64]) -> Table:
 def _rows(arrays: list[ShardArray], seed: int, unique: bool, advance: Advance) -> Iterator[Table]:
     salt = salt_of(seed)
     random = np.random.PCG64(int.from_bytes(salt, "little"))
+    sizes = [size.n_documents for size in sources_in(arrays[0]._manifest).values()]
     for first, offsets in _stretches(arrays[0]):
         start, stop = offsets[[0, -1]].tolist()
         n_rows = len(offsets) - 1
@@ -99,20 +100,17 @@ def _rows(arrays: list[ShardArray], seed: int, unique: bool, advance: Advance) -
                 hashes = _hash_of_long(array, start, stop, salt) if is_long else _hashes(items, bounds, salt)
                 keys ^= np.frombuffer(hashes, "<u8").reshape(n_rows, -1)[:, :2]
         places = {"start": offsets[:-1], "n_ids": np.diff(offsets)}
-        sources = _source_numbers(arrays[0], first, first + n_rows)
+        sources = _source_numbers(arrays[0], sizes, first, first + n_rows)
         yield arrow().table({"high": keys[:, 0], "low": keys[:, 1], **places, "source": sources, **columns})
         advance((stop - start) * arrays[0].dtype.itemsize)
 
-# %% ../../nbs/internals/jobs/shuffled_documents.ipynb #041a9251
-def _items_in(column: Table, array: ShardArray) -> Ids:
-    offsets = offsets_in(column)
-    return np.frombuffer(memoryview(column.buffers()[2] or b"")[offsets[0] : offsets[-1]], array.dtype)
-
-
+# %% ../../nbs/internals/jobs/shuffled_documents.ipynb #b08dfe12
 def _blocks_of(batch: Table, arrays: list[ShardArray]) -> Iterator[Framed]:
     ends = batch["n_ids"].to_numpy().cumsum()
     if ends[-1] <= _BLOCK_IDS:
-        ids, *mask = (_items_in(batch[name], array) for name, array in zip(_PARTS, arrays))
+        ids, *mask = (
+            np.frombuffer(bytes_in(batch[name]), array.dtype) for name, array in zip(_PARTS, arrays)
+        )
         yield Framed(ids, ends, *mask)
         return
     start = batch["start"][0].as_py()

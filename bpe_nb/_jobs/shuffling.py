@@ -34,14 +34,13 @@ from .shuffled_documents import shuffled_blocks
 from .single_files import file_writers, id_format
 from .writing_ids import TokenWriter
 
-# %% ../../nbs/internals/jobs/shuffling.ipynb #3d6f8d9a
+# %% ../../nbs/internals/jobs/shuffling.ipynb #e0edc9b0
 def _split_after(block: Framed, n_documents: int) -> tuple[Framed, Framed]:
     ids, ends, mask = block
     cut = ends[n_documents - 1]
-    masks = (None, None) if mask is None else (mask[:cut], mask[cut:])
-    return Framed(ids[:cut], ends[:n_documents], masks[0]), Framed(
-        ids[cut:], ends[n_documents:] - cut, masks[1]
-    )
+    head = Framed(ids[:cut], ends[:n_documents], None if mask is None else mask[:cut])
+    rest = Framed(ids[cut:], ends[n_documents:] - cut, None if mask is None else mask[cut:])
+    return head, rest
 
 
 def _by_shard(blocks: Iterable[Framed], shard_ids: int) -> Iterator[tuple[int, Framed]]:
@@ -57,7 +56,7 @@ def _by_shard(blocks: Iterable[Framed], shard_ids: int) -> Iterator[tuple[int, F
             yield number, block
             n_ids += len(block.ids)
 
-# %% ../../nbs/internals/jobs/shuffling.ipynb #0ae00d63
+# %% ../../nbs/internals/jobs/shuffling.ipynb #bdb58bae
 @dataclass(frozen=True)
 class Shuffle:
     seed: int
@@ -87,7 +86,7 @@ def _write_shards(blocks: Iterable[Framed], folder: Path, scratch: Path, setting
                 writer.write(block)
             writer.finish()
             disk.do(partial(_commit, outputs))
-            shards.append({"file": name, "n_ids": writer.n_ids, "n_documents": writer.n_documents})
+            shards.append(writer.entry(name))
     return shards
 
 # %% ../../nbs/internals/jobs/shuffling.ipynb #2e770dd5

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MOST_IDS_FOR_LLMC', 'TokenWriter']
 
-# %% ../../nbs/internals/jobs/writing_ids.ipynb #6cdca175
+# %% ../../nbs/internals/jobs/writing_ids.ipynb #c0c9c282
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from .._basics.fields import Json
 from .._basics.threads import Background
 from .._basics.writing import Outputs, PathName, standard_output
 from .ids import DTYPES, Framed, header_of, mask_path
@@ -25,7 +26,7 @@ def _in_decimal(framed: Framed, is_in_line: bool) -> tuple[bytes, bool]:
     gap = " " if is_in_line and lines[0] else ""
     return (gap + "\n".join(lines)).encode(), bool(lines[-1]) or (is_in_line and len(lines) == 1)
 
-# %% ../../nbs/internals/jobs/writing_ids.ipynb #82c221e7
+# %% ../../nbs/internals/jobs/writing_ids.ipynb #d8f64ae6
 MOST_IDS_FOR_LLMC = 2**30
 
 
@@ -78,6 +79,10 @@ class TokenWriter:
             file.write((ends + self.n_ids).astype("<i8").data)
         self.n_ids += len(ids)
         self.n_documents += len(ends)
+
+    def entry(self, name: str) -> Json:
+        "What a manifest says of this file, as a shard."
+        return {"file": name, "n_ids": self.n_ids, "n_documents": self.n_documents}
 
     def finish(self) -> None:
         self.background.wait()
